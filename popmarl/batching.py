@@ -1,0 +1,73 @@
+"""Working on batches of trees, in ways that stay cheap under `vmap`."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.experience import Tree
+from popmarl.settings import divisors
+
+T = TypeVar("T")
+
+_CPU_ROWS = 512  # enough for a matrix product to reach full speed, few enough to stay in cache
+
+
+def cpu_batch(count: int, rows_each: int) -> int:
+    """How many of `count` items to take at once: a divisor on a CPU, and elsewhere all."""
+    if jax.default_backend() != "cpu":
+        return count
+    return max(n for n in divisors(count) if n == 1 or n * rows_each <= _CPU_ROWS)
+
+
+def tile(tree: T, *axes: int) -> T:
+    """The tree, repeated along new leading axes."""
+    tiled: T = jax.tree.map(lambda x: jnp.broadcast_to(x, (*axes, *jnp.shape(x))), tree)
+    return tiled
+
+
+def take(tree: T, index: Array | int | slice) -> T:
+    """Part of every leaf's first axis."""
+    taken: T = jax.tree.map(lambda x: x[index], tree)
+    return taken
+
+
+def zeros_of(function: Callable[..., T], *arguments: Tree) -> T:
+    """Zeros in the shape of what the function would return."""
+    shapes = jax.eval_shape(function, *arguments)
+    zeros: T = jax.tree.map(lambda x: jnp.zeros(x.shape, x.dtype), shapes)
+    return zeros
+
+
+def select(flags: Array, chosen: T, other: T) -> T:
+    """`where` over two trees, with `flags` matched to each leaf's leading axes."""
+
+    def pick(a: Array, b: Array) -> Array:
+        trailing = max(jnp.ndim(a), jnp.ndim(b)) - flags.ndim
+        return jnp.where(flags.reshape(flags.shape + (1,) * trailing), a, b)
+
+    picked: T = jax.tree.map(pick, chosen, other)
+    return picked
+
+
+def if_any(flags: Array, work: Callable[[], T], otherwise: T) -> T:
+    """Skip `work` when no flag is set, and give `otherwise` in its place.
+
+    A plain `cond` on a batched flag runs both branches. This one asks whether a flag is set
+    anywhere in any enclosing `vmap`, so it remains a real branch. The price is that `work` may
+    run for a neighbour's sake: it must change nothing where its own flags are clear.
+    """
+    result: T = jax.lax.cond(_anywhere(flags), work, lambda: otherwise)
+    return result
+
+
+@jax.custom_batching.custom_vmap
+def _anywhere(flags: Array) -> Array:
+    return flags.any()
+
+
+@_anywhere.def_vmap
+def _anywhere_in_batch(_size: int, _batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return _anywhere(flags), False

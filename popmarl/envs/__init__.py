@@ -1,0 +1,1 @@
+"""Environments: the protocol, the games, and the contract test."""

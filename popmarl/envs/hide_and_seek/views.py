@@ -1,0 +1,69 @@
+"""What each agent observes: its place, the doors, the objects, and the agents in sight."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from popmarl.envs.hide_and_seek.board import MOVES, among, column_of, row_of
+from popmarl.envs.hide_and_seek.rules import Rules
+from popmarl.envs.hide_and_seek.state import UNLOCKED, State
+
+VIEW_BOUND = 2.0  # an offset across the whole map is just under two half-sides
+
+
+def view_size(agents: int, doors: int, boxes: int, ramps: int) -> int:
+    others = agents - 1
+    return 4 * (doors + ramps + boxes + others) + 6 + 2 * boxes + 3 * len(MOVES) + others
+
+
+def team_views(rules: Rules, state: State, side: int) -> tuple[Array, Array]:
+    """One side's views, and its critic's views, which hide nothing. Both are [agent, feature]."""
+    board, layout = rules.board, state.layout
+    team, rivals = np.flatnonzero(rules.sides == side), np.flatnonzero(rules.sides != side)
+    here = layout.agents[team, None]  # [agent, 1]
+    others = layout.agents[np.array([[*team[team != agent], *rivals] for agent in team])]
+    visible = rules.sees(state.walls, layout, here, others)  # [agent, other]
+    (ramps,) = _nearest_first(here, layout.ramps)
+    boxes, locks = _nearest_first(here, layout.boxes, layout.locks)
+    beside = here + jnp.array(MOVES)  # [agent, direction]
+
+    def join(*parts: Array) -> Array:
+        return jnp.hstack([jnp.broadcast_to(x, (len(team), x.shape[-1])) for x in parts])
+
+    flags = join(
+        rules.seeking(state)[None],
+        among(here, layout.ramps),
+        board.holds(state.walls, here),
+        locks == side,
+        (locks != side) & (locks != UNLOCKED),
+        ~board.inside(beside) | board.holds(state.walls, beside),
+        among(beside, layout.boxes),
+        among(beside, layout.ramps),
+        visible,
+    )
+    place = join(row_of(here), column_of(here)) * (2 / (board.size - 1)) - 1
+    clock = state.time[None] / rules.episode_length
+
+    def view(others: Array) -> Array:
+        targets = join(state.doors, ramps, boxes, others)
+        gaps = join(row_of(targets) - row_of(here), column_of(targets) - column_of(here))
+        return join(gaps / (board.size / 2), jnp.sign(gaps), place, clock, flags)
+
+    # An agent out of sight is put where the viewer stands, which makes its offset zero.
+    return view(jnp.where(visible, others, here)), view(others)
+
+
+def _nearest_first(here: Array, cells: Array, *details: Array) -> list[Array]:
+    """Objects' cells and details as [agent, object], by Manhattan distance and then by number."""
+    numbers = jnp.arange(len(cells))
+    distances = jnp.abs(row_of(cells) - row_of(here)) + jnp.abs(column_of(cells) - column_of(here))
+    keys = distances * len(cells) + numbers
+    ranks = sum((key[:, None] < keys for key in keys.T), start=jnp.zeros_like(keys))
+
+    def in_order(values: Array) -> Array:
+        ordered = jnp.zeros_like(keys)
+        for rank, value in zip(ranks.T, values, strict=True):
+            ordered = jnp.where(rank[:, None] == numbers, value, ordered)
+        return ordered
+
+    return [in_order(values) for values in (cells, *details)]

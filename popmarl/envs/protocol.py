@@ -1,0 +1,47 @@
+"""What an environment is: one game, unbatched and pure, that never resets itself."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, Protocol, runtime_checkable
+
+from jax import Array
+
+from popmarl.experience import Observation, Tree
+from popmarl.spaces import Team
+
+
+class Step(NamedTuple):
+    """What follows from one action by every agent."""
+
+    state: Tree
+    rewards: dict[str, Array]  # by team, [agent] float32
+    terminated: Array  # bool: the game is over, and nothing more can be earned
+    truncated: Array  # bool: a time limit cut a game that could have gone on
+
+
+@runtime_checkable
+class Env(Protocol):
+    """A game for one team or two. `popmarl.check_env` tests an implementation.
+
+    Three members are optional:
+
+    - `outcome(state)`, which a game of two teams must have: the first team's result in a
+      finished game, from 0 (a loss) to 1 (a win).
+    - `render(state)`: a picture, as a NumPy array [height, width, 3] of uint8.
+    - `version`: an integer that rises when the rules change.
+    """
+
+    @property
+    def teams(self) -> tuple[Team, ...]:
+        """One team or two."""
+
+    def reset(self, key: Array) -> Tree:
+        """The state in which an episode starts."""
+
+    def observe(self, state: Tree) -> dict[str, Observation]:
+        """What each team knows, by name."""
+
+    def step(self, state: Tree, actions: Mapping[str, Array], key: Array) -> Step:
+        """Apply each team's actions, [agent]."""
+
+    def statistics(self, state: Tree) -> dict[str, Array]:
+        """Scalars that describe a finished episode, from its last state."""

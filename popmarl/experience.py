@@ -1,0 +1,48 @@
+"""What passes between an environment and a learner."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from jax import Array
+
+Tree: TypeAlias = Any
+"""Arrays nested in tuples and dictionaries, in a layout that only their owner knows."""
+
+
+class Observation(NamedTuple):
+    """What a team's agents know. An environment gives the leading axis [agent]."""
+
+    view: Array  # [..., *view shape]
+    legal: Array  # [..., action] bool, never all false
+    active: Array  # [...] bool: alive and on turn. Other agents' actions are ignored.
+    critic_view: Array | None = None  # [..., *critic view shape], never shown to a policy
+
+    @property
+    def widest_view(self) -> Array:
+        """The most that a critic may see."""
+        return self.view if self.critic_view is None else self.critic_view
+
+
+class Choice(NamedTuple):
+    """A policy's answer to an observation, with the same leading axes."""
+
+    action: Array
+    memory: Tree = ()  # what the policy carries to the agent's next decision
+    notes: Tree = ()  # what the learner wants back in the trajectory
+
+
+class Trajectory(NamedTuple):
+    """Transitions from one decision to the same agent's next, with axes [time, env, agent].
+
+    A transition stands at the step that completes it. Entries that complete none are not
+    `valid`, and must not be learned from.
+    """
+
+    observation: Observation
+    memory: Tree  # as it was before the decision
+    action: Array
+    notes: Tree
+    reward: Array  # summed until the next decision or the episode's end
+    discount: Array  # 0 if the episode terminated, else 1. A time limit leaves it at 1.
+    next_observation: Observation  # from before the reset, if the episode ended
+    last: Array  # bool: the episode ended, by termination or by a time limit
+    valid: Array  # bool

@@ -1,0 +1,112 @@
+"""Settings that may differ between members, and how each member gets its value."""
+
+import dataclasses
+import math
+import typing
+import zlib
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from pydantic import PlainValidator, TypeAdapter, ValidationError
+
+from popmarl.errors import UserError
+
+Spread: TypeAlias = float | Sequence[float] | Mapping[str, Sequence[float]]
+"""One number for all, a list by member, or one of `uniform`, `log_uniform` and `grid`."""
+
+Hyperparameters: TypeAlias = Mapping[str, Array]
+"""One member's values. They are arrays, so that different values share a compiled program."""
+
+_FORMS = (
+    "should be a number, a list with one number per member, {uniform = [low, high]}, "
+    "{log_uniform = [low, high]} or {grid = [a, b, ...]}"
+)
+
+
+class _PerMember(PlainValidator):
+    """Marks a field as a hyperparameter."""
+
+
+def per_member(number: Any) -> PlainValidator:
+    """Annotates a `Spread` whose every value must be of the type `number`."""
+    adapter = TypeAdapter(number)
+
+    def one(value: object) -> float:
+        try:
+            return float(adapter.validate_python(value))
+        except ValidationError as error:
+            raise ValueError(error.errors()[0]["msg"]) from None
+
+    def several(values: object) -> list[float]:
+        if not isinstance(values, list | tuple) or not values:
+            raise ValueError(_FORMS)
+        return [one(value) for value in values]
+
+    def spread(value: object) -> Spread:
+        if not isinstance(value, Mapping):
+            return several(value) if isinstance(value, list | tuple) else one(value)
+        if list(value) not in (["uniform"], ["log_uniform"], ["grid"]):
+            raise ValueError(_FORMS)
+        ((form, given),) = value.items()
+        values = several(given)
+        if form != "grid" and (len(values) != 2 or values[0] > values[1]):
+            raise ValueError("should give its range as [low, high]")
+        if form == "log_uniform" and values[0] <= 0:
+            raise ValueError("should have a range above 0")
+        return {form: values}
+
+    return _PerMember(spread)
+
+
+def declared(learner: Any) -> dict[str, Spread]:
+    """The fields of a dataclass that are annotated with `per_member`."""
+    hints = typing.get_type_hints(type(learner), include_extras=True)
+    return {
+        field.name: getattr(learner, field.name)
+        for field in dataclasses.fields(learner)
+        if any(isinstance(note, _PerMember) for note in typing.get_args(hints[field.name]))
+    }
+
+
+def varying(spreads: Mapping[str, Spread]) -> list[str]:
+    """The names whose values may differ between members."""
+    return [name for name, spread in spreads.items() if isinstance(spread, Sequence | Mapping)]
+
+
+def check_population(spreads: Mapping[str, Spread], population: int) -> None:
+    """Refuse lists and grids that don't fit the population."""
+    for name, spread in spreads.items():
+        if isinstance(spread, Sequence) and len(spread) != population:
+            raise UserError(
+                f"{name} lists {len(spread)} values for a population of {population}. "
+                f"Give one per member, or set population={len(spread)}."
+            )
+    grids = {n: s["grid"] for n, s in spreads.items() if isinstance(s, Mapping) and "grid" in s}
+    points = math.prod(map(len, grids.values()))
+    if population % points:
+        raise UserError(
+            f"The grid over {' and '.join(grids)} has {points} points, which a population of "
+            f"{population} can't cover evenly. Set population to a multiple of {points}."
+        )
+
+
+def deal(spreads: Mapping[str, Spread], member: Array, key: Array) -> dict[str, Array]:
+    """One member's values. Several grids form their product, which members cycle through."""
+    values, place = {}, member
+    for name, spread in sorted(spreads.items()):
+        if isinstance(spread, Sequence):
+            value = jnp.asarray(spread)[member]
+        elif not isinstance(spread, Mapping):
+            value = jnp.asarray(spread)
+        elif "grid" in spread:
+            place, point = jnp.divmod(place, len(spread["grid"]))
+            value = jnp.asarray(spread["grid"])[point]
+        else:
+            ((form, (low, high)),) = spread.items()
+            share = jax.random.uniform(jax.random.fold_in(key, zlib.crc32(name.encode())))
+            value = low + (high - low) * share if form == "uniform" else low * (high / low) ** share
+        values[name] = value.astype(jnp.float32)
+    return values

@@ -1,0 +1,1 @@
+"""The league: the archive, the payoff table and matchmaking."""

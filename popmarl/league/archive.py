@@ -1,0 +1,62 @@
+"""One team's policies: the live members' first, then a fixed number of snapshots."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.batching import select, take, tile
+from popmarl.experience import Tree
+
+_NEVER = jnp.iinfo(jnp.int32).max
+
+
+class Archive(NamedTuple):
+    """Every field has the leading axis [slot]."""
+
+    policies: Tree
+    live: Array  # bool
+    filled: Array  # bool
+    born: Array  # the round after which a snapshot was taken; 0 for a live member
+
+
+def open_archive(policies: Tree, population: int, snapshots: int) -> Archive:
+    """The members' first policies, [member], and one snapshot of the first of them."""
+    slots = jnp.arange(population + snapshots)
+    copies = tile(take(policies, 0), snapshots)
+    return Archive(
+        policies=jax.tree.map(lambda *parts: jnp.concatenate(parts), policies, copies),
+        live=slots < population,
+        filled=slots <= population,
+        born=jnp.zeros_like(slots),
+    )
+
+
+def refresh(archive: Archive, policies: Tree) -> Archive:
+    """Put the members' current policies, [member], in the live slots."""
+    return archive._replace(
+        policies=jax.tree.map(
+            lambda old, new: old.at[: len(new)].set(new), archive.policies, policies
+        )
+    )
+
+
+def next_slot(archive: Archive, now: Array) -> Array:
+    """An empty slot, or else the snapshot whose loss leaves the smallest gap in history.
+
+    The oldest snapshot stays. The rest come to lie about evenly over the run, however long it is.
+    """
+    born, kept = archive.born, archive.filled & ~archive.live
+    earlier = jnp.where(kept & (born < born[:, None]), born, -1).max(-1)
+    later = jnp.where(kept & (born > born[:, None]), born, now).min(-1)
+    gap = jnp.where(kept & (earlier >= 0), later - earlier, _NEVER)
+    return jnp.where(archive.filled, gap, -1).argmin()
+
+
+def snapshot(archive: Archive, member: Array, slot: Array, now: Array, due: Array) -> Archive:
+    """Copy a live member into `slot`, if `due`."""
+    copy = Archive(take(archive.policies, member), jnp.bool(False), jnp.bool(True), now)
+    entry = select(due, copy, take(archive, slot))
+    written: Archive = jax.tree.map(lambda slots, x: slots.at[slot].set(x), archive, entry)
+    return written

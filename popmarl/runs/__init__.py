@@ -1,0 +1,1 @@
+"""Settings, run folders, logs and pictures: all input and output."""

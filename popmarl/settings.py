@@ -1,0 +1,40 @@
+"""Types for settings. `pydantic` checks a component's fields against them."""
+
+import math
+from typing import Annotated, TypeAlias
+
+from pydantic import BeforeValidator, Field
+
+from popmarl.errors import UserError
+
+
+def _refuse_booleans(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number")
+    return value
+
+
+Whole: TypeAlias = Annotated[int, BeforeValidator(_refuse_booleans)]
+Count: TypeAlias = Annotated[Whole, Field(ge=1, lt=2**31)]  # JAX counts in 32 bits
+Real: TypeAlias = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_booleans)]
+Positive: TypeAlias = Annotated[Real, Field(gt=0)]
+NonNegative: TypeAlias = Annotated[Real, Field(ge=0)]
+Share: TypeAlias = Annotated[Real, Field(ge=0, le=1)]
+
+
+def divisors(whole: int) -> list[int]:
+    small = [n for n in range(1, math.isqrt(whole) + 1) if whole % n == 0]
+    return sorted({*small, *(whole // n for n in small)})
+
+
+def require_divisor(part_name: str, part: int, whole_name: str, whole: int) -> None:
+    """Refuse a count that doesn't divide another, naming the nearest values that would do."""
+    if whole % part == 0:
+        return
+    parts = sorted(sorted(divisors(whole), key=lambda n: abs(n - part))[:2])
+    wholes = [n for n in (whole // part * part, (whole // part + 1) * part) if n]
+    raise UserError(
+        f"{whole_name} ({whole}) doesn't divide into {part} {part_name}. "
+        f"Set {part_name} to {' or '.join(map(str, parts))}, "
+        f"or {whole_name} to {' or '.join(map(str, wholes))}."
+    )

@@ -1,0 +1,1 @@
+"""Playing, learning and evaluating, as pure functions."""

@@ -1,0 +1,38 @@
+"""Averages that are gathered on the device and finished on the host."""
+
+from collections.abc import Mapping
+from typing import NamedTuple, TypeVar
+
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.errors import UserError
+
+T = TypeVar("T")
+
+
+class Average(NamedTuple):
+    """A sum and a count, so that parts can be added, and no data can be told from zero."""
+
+    total: Array
+    weight: Array
+
+
+def average(values: Array, counted: Array) -> Average:
+    """The average of the values that are `counted`."""
+    return Average(
+        jnp.where(counted, values, 0).sum(dtype=jnp.float32), counted.sum(dtype=jnp.float32)
+    )
+
+
+def merge(*metrics: Mapping[str, T]) -> dict[str, T]:
+    """Metrics from several sources in one flat table. A name used twice is refused."""
+    merged: dict[str, T] = {}
+    for source in metrics:
+        if twice := merged.keys() & source.keys():
+            raise UserError(
+                f"The metric name {min(twice)!r} is used twice. "
+                "Rename the environment's statistic or the learner's diagnostic."
+            )
+        merged |= source
+    return merged

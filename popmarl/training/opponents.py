@@ -1,0 +1,77 @@
+"""The opponents in one member's games. Each episode has one opponent from start to end.
+
+The games are split into a few groups with one opponent each, since gathering weights for every
+game would move far more bytes than it computes on. When a group's opponent changes, games in
+progress finish against the outgoing one.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.batching import if_any, select
+from popmarl.experience import Observation, Tree
+from popmarl.league.league import Opponent
+from popmarl.training.acting import Seat
+
+
+class Opponents(NamedTuple):
+    incoming: Opponent  # [group]
+    outgoing: Opponent  # [group]
+    on_outgoing: Array  # [env] bool. A group's games lie next to each other.
+    memory: Tree  # [env, agent]
+
+    @property
+    def groups(self) -> int:
+        return len(self.incoming.slot)
+
+    @property
+    def both(self) -> Opponent:
+        """The incoming opponents and then the outgoing ones: [2 * group]."""
+        both: Opponent = jax.tree.map(lambda *x: jnp.concatenate(x), self.incoming, self.outgoing)
+        return both
+
+    @property
+    def facing(self) -> Array:
+        """Each game's opponent, as an index into `both`: [env]."""
+        games = len(self.on_outgoing)
+        return jnp.arange(games) // (games // self.groups) + self.groups * self.on_outgoing
+
+
+def replace(opponents: Opponents, drawn: Opponent, in_progress: Array) -> Opponents:
+    """Seat the `drawn` opponents, [group], in the groups whose outgoing one is finished."""
+    on_outgoing = (opponents.on_outgoing & in_progress).reshape(opponents.groups, -1)
+    free = ~on_outgoing.any(-1)
+    return opponents._replace(
+        incoming=select(free, drawn, opponents.incoming),
+        outgoing=select(free, opponents.incoming, opponents.outgoing),
+        on_outgoing=select(free, in_progress.reshape(on_outgoing.shape), on_outgoing).ravel(),
+    )
+
+
+def restart(opponents: Opponents, seat: Seat, games: Array) -> Opponents:
+    """Start new episodes in the marked games, [env], against their incoming opponent."""
+    return opponents._replace(
+        on_outgoing=opponents.on_outgoing & ~games,
+        memory=select(games, seat.blank_memory(len(games)), opponents.memory),
+    )
+
+
+def act(
+    opponents: Opponents, seat: Seat, observation: Observation, key: Array
+) -> tuple[Opponents, Array]:
+    """Every game's opponent acts: [env, agent]."""
+    inputs = (opponents.memory, observation)
+    grouped = jax.tree.map(lambda x: x.reshape(opponents.groups, -1, *x.shape[1:]), inputs)
+    keys = jax.random.split(key, opponents.groups)
+
+    def choose(opponent: Opponent) -> tuple[Array, Tree]:
+        choice = jax.vmap(seat.act)(opponent.policy, *grouped, keys)
+        action, memory = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), choice[:2])
+        return action, memory
+
+    old, new = opponents.on_outgoing, choose(opponents.incoming)
+    action, memory = if_any(old, lambda: select(old, choose(opponents.outgoing), new), new)
+    return opponents._replace(memory=memory), action

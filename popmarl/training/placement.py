@@ -1,0 +1,52 @@
+"""Which member lives on which device."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
+
+from popmarl.batching import cpu_batch
+from popmarl.experience import Tree
+
+_AXIS = "member"
+BY_MEMBER = PartitionSpec(_AXIS)
+EVERYWHERE = PartitionSpec()
+
+
+class Placement:
+    """Equal runs of members on each device. Copies of the last member fill the last ones up."""
+
+    def __init__(self, population: int, devices: Sequence[Any]) -> None:
+        self.population = population
+        self.per_device = -(-population // len(devices))
+        self.mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
+        self.members = np.minimum(np.arange(self.per_device * len(devices)), population - 1)
+
+    def shardings(self, specs: Tree) -> Tree:
+        return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
+
+    def on_each_device(self, function: Callable[[Tree], Tree], takes: Tree, gives: Tree) -> Any:
+        # With the check on, an environment's scans and conds would have to mark which of their
+        # values vary between devices. The tests on several device counts stand in for it.
+        return jax.shard_map(
+            function, mesh=self.mesh, in_specs=(takes,), out_specs=gives, check_vma=False
+        )
+
+    def for_each_member(self, function: Callable[[Tree], Tree], members: Tree, rows: int) -> Tree:
+        """`vmap` over one device's members; on a CPU, as many at a time as suit the cache."""
+        at_once = cpu_batch(self.per_device, rows_each=rows)
+        if at_once == self.per_device:
+            return jax.vmap(function)(members)
+        return jax.lax.map(function, members, batch_size=at_once)
+
+    def gather(self, tree: Tree) -> Tree:
+        """Give every device all real members' values."""
+
+        def whole(part: Array) -> Array:
+            return jnp.asarray(jax.lax.all_gather(part, _AXIS, tiled=True))[: self.population]
+
+        return jax.tree.map(whole, tree)

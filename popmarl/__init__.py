@@ -1,0 +1,37 @@
+"""Populations of agents that learn by playing each other. `docs/python.md` is the reference.
+
+Names are imported on first use, so that `popmarl --help` need not wait for JAX.
+"""
+
+import importlib
+from typing import Any
+
+__version__ = "0.1.0"
+
+_PUBLIC = {
+    "envs.contract": ["check_env"],
+    "envs.protocol": ["Env", "Step"],
+    "errors": ["UserError"],
+    "experience": ["Choice", "Observation", "Trajectory"],
+    "league.matchmaking": ["Candidates", "Matchmaker"],
+    "learners.protocol": ["Learner"],
+    "runs.config": ["Config"],
+    "runs.players": ["Policy"],
+    "runs.playing": ["evaluate", "watch"],
+    "runs.resolve": ["configure", "make_env"],
+    "runs.run": ["Run", "load", "train"],
+    "runs.trainer": ["Trainer"],
+    "spaces": ["Box", "Discrete", "Team"],
+}
+_HOMES = {name: module for module, names in _PUBLIC.items() for name in names}
+__all__ = sorted(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'popmarl' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"popmarl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,25 +1,36 @@
 """Working on batches of trees, in ways that stay cheap under `vmap`."""
 
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
 from popmarl.experience import Tree
 from popmarl.settings import divisors
 
 T = TypeVar("T")
 
-_CPU_ROWS = 512  # enough for a matrix product to reach full speed, few enough to stay in cache
+CPU_ROWS = 512  # enough for a matrix product to reach full speed, few enough to stay in cache
 
 
 def cpu_batch(count: int, rows_each: int) -> int:
     """How many of `count` items to take at once: a divisor on a CPU, and elsewhere all."""
     if jax.default_backend() != "cpu":
         return count
-    return max(n for n in divisors(count) if n == 1 or n * rows_each <= _CPU_ROWS)
+    return max(n for n in divisors(count) if n == 1 or n * rows_each <= CPU_ROWS)
+
+
+def map_batches(function: Callable[[Tree], T], items: Tree, rows_each: int) -> T:
+    """`vmap(function)(items)`, taking only `cpu_batch` items at once."""
+    count = len(jax.tree.leaves(items)[0])
+    at_once = cpu_batch(count, rows_each)
+    if at_once == count:
+        return jax.vmap(function)(items)
+    mapped: T = jax.lax.map(function, items, batch_size=at_once if at_once > 1 else None)
+    return mapped
 
 
 def tile(tree: T, *axes: int) -> T:
@@ -28,10 +39,15 @@ def tile(tree: T, *axes: int) -> T:
     return tiled
 
 
-def take(tree: T, index: Array | int | slice) -> T:
+def take(tree: T, index: ArrayLike | slice) -> T:
     """Part of every leaf's first axis."""
     taken: T = jax.tree.map(lambda x: x[index], tree)
     return taken
+
+
+def is_key(leaf: Any) -> bool:
+    """Whether a leaf is a random key, which NumPy can't hold."""
+    return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
 
 
 def zeros_of(function: Callable[..., T], *arguments: Tree) -> T:

@@ -8,8 +8,8 @@ class UserError(ValueError):
     """A mistake in what was asked for. The message names the cause and the fix."""
 
 
-class Interrupted(KeyboardInterrupt):
-    """A signal stopped training, and the run was saved first."""
+class Interrupted(BaseException):
+    """A signal stopped training, and the run was saved first. `except Exception` lets it by."""
 
     def __init__(self, signal: int, message: str) -> None:
         super().__init__(message)

@@ -20,7 +20,8 @@ Spread: TypeAlias = float | Sequence[float] | Mapping[str, Sequence[float]]
 Hyperparameters: TypeAlias = Mapping[str, Array]
 """One member's values. They are arrays, so that different values share a compiled program."""
 
-_FORMS = (
+FORMS = frozenset({"uniform", "log_uniform", "grid"})
+_HOW = (
     "should be a number, a list with one number per member, {uniform = [low, high]}, "
     "{log_uniform = [low, high]} or {grid = [a, b, ...]}"
 )
@@ -42,14 +43,14 @@ def per_member(number: Any) -> PlainValidator:
 
     def several(values: object) -> list[float]:
         if not isinstance(values, list | tuple) or not values:
-            raise ValueError(_FORMS)
+            raise ValueError(_HOW)
         return [one(value) for value in values]
 
     def spread(value: object) -> Spread:
         if not isinstance(value, Mapping):
             return several(value) if isinstance(value, list | tuple) else one(value)
-        if list(value) not in (["uniform"], ["log_uniform"], ["grid"]):
-            raise ValueError(_FORMS)
+        if len(value) != 1 or not value.keys() <= FORMS:
+            raise ValueError(_HOW)
         ((form, given),) = value.items()
         values = several(given)
         if form != "grid" and (len(values) != 2 or values[0] > values[1]):

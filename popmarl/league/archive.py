@@ -9,7 +9,7 @@ from jax import Array
 from popmarl.batching import select, take, tile
 from popmarl.experience import Tree
 
-_NEVER = jnp.iinfo(jnp.int32).max
+_NEVER = 2**31 - 1
 
 
 class Archive(NamedTuple):

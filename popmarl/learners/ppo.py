@@ -36,7 +36,7 @@ entropy H, which keeps the policy trying things:
 advantage, "High-Dimensional Continuous Control Using Generalized Advantage Estimation" (2015).
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Annotated, NamedTuple
 
 import chex
@@ -78,13 +78,15 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class PPO:
+    """Proximal policy optimisation, with a critic that may see more than the policy."""
+
     # Settings. Sizes are the same for every member.
     num_envs: Count = 64
     rollout_length: Count = 128
     epochs: Count = 4  # passes over each rollout
     minibatches: Count = 8  # gradient steps in each pass
     optimizer: OptimizerName = "adam"
-    network: Network = Network()
+    network: Network = field(default_factory=Network)
 
     # These may differ between members, so the code reads them from `hyper`, never from `self`.
     learning_rate: Annotated[Spread, per_member(NonNegative)] = 3e-4

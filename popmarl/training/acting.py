@@ -21,7 +21,7 @@ class Seat:
         return tile(self.player.blank_memory(self.team), *axes, self.team.size)
 
     def act(self, policy: Tree, memory: Tree, observation: Observation, key: Array) -> Choice:
-        """The player's choice. Inactive agents keep their memory, and an idle team costs nothing."""
+        """Inactive agents keep their memory, and a team that is all inactive costs nothing."""
         observation = observation._replace(critic_view=None)
 
         def choose() -> Choice:

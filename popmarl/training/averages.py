@@ -17,6 +17,11 @@ class Average(NamedTuple):
     total: Array
     weight: Array
 
+    @property
+    def mean(self) -> Array:
+        """NaN where there is no data."""
+        return self.total / self.weight
+
 
 def average(values: Array, counted: Array) -> Average:
     """The average of the values that are `counted`."""

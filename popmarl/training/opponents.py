@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import if_any, select
+from popmarl.batching import CPU_ROWS, if_any, map_batches, select
 from popmarl.experience import Observation, Tree
 from popmarl.league.league import Opponent
 from popmarl.training.acting import Seat
@@ -63,13 +63,14 @@ def act(
     opponents: Opponents, seat: Seat, observation: Observation, key: Array
 ) -> tuple[Opponents, Array]:
     """Every game's opponent acts: [env, agent]."""
-    inputs = (opponents.memory, observation)
-    grouped = jax.tree.map(lambda x: x.reshape(opponents.groups, -1, *x.shape[1:]), inputs)
-    keys = jax.random.split(key, opponents.groups)
+    groups, inputs = opponents.groups, (opponents.memory, observation)
+    grouped = jax.tree.map(lambda x: x.reshape(groups, len(x) // groups, *x.shape[1:]), inputs)
+    keys = jax.random.split(key, groups)
 
     def choose(opponent: Opponent) -> tuple[Array, Tree]:
-        choice = jax.vmap(seat.act)(opponent.policy, *grouped, keys)
-        action, memory = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]), choice[:2])
+        # A CPU multiplies several matrices faster one by one than as a batch.
+        choice = map_batches(lambda x: seat.act(*x), (opponent.policy, *grouped, keys), CPU_ROWS)
+        action, memory = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), choice[:2])
         return action, memory
 
     old, new = opponents.on_outgoing, choose(opponents.incoming)

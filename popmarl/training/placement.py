@@ -9,7 +9,6 @@ import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
-from popmarl.batching import cpu_batch
 from popmarl.experience import Tree
 
 _AXIS = "member"
@@ -22,9 +21,9 @@ class Placement:
 
     def __init__(self, population: int, devices: Sequence[Any]) -> None:
         self.population = population
-        self.per_device = -(-population // len(devices))
+        per_device = -(-population // len(devices))
         self.mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
-        self.members = np.minimum(np.arange(self.per_device * len(devices)), population - 1)
+        self.members = np.minimum(np.arange(per_device * len(devices)), population - 1)
 
     def shardings(self, specs: Tree) -> Tree:
         return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
@@ -35,13 +34,6 @@ class Placement:
         return jax.shard_map(
             function, mesh=self.mesh, in_specs=(takes,), out_specs=gives, check_vma=False
         )
-
-    def for_each_member(self, function: Callable[[Tree], Tree], members: Tree, rows: int) -> Tree:
-        """`vmap` over one device's members; on a CPU, as many at a time as suit the cache."""
-        at_once = cpu_batch(self.per_device, rows_each=rows)
-        if at_once == self.per_device:
-            return jax.vmap(function)(members)
-        return jax.lax.map(function, members, batch_size=at_once)
 
     def gather(self, tree: Tree) -> Tree:
         """Give every device all real members' values."""

@@ -117,13 +117,15 @@ class Rollout:
     def _restart(self, games: Games, key: Array) -> Games:
         over, facing = games.over, games.opponents
         state, seen = select(over, self._new_episodes(key), (games.state, games.observations))
+        if self.rival and facing:
+            facing = opponents.restart(facing, self.rival, over)
         return games._replace(
             state=state,
             observations=seen,
             length=jnp.where(over, 0, games.length),
             earned=jnp.where(over, 0.0, games.earned),
             memory=select(over, self.seat.blank_memory(self.num_envs), games.memory),
-            opponents=self.rival and facing and opponents.restart(facing, self.rival, over),
+            opponents=facing,
         )
 
     def _tally(self, games: Games) -> Tally:

@@ -5,6 +5,7 @@ league draws opponents → every member plays → every member learns
     snapshots   ←   results enter the payoff table
 """
 
+import copy
 import functools
 import math
 from collections.abc import Iterable, Sequence
@@ -12,10 +13,9 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array
 
-from popmarl.batching import take, tile, zeros_of
+from popmarl.batching import map_batches, take, tile, zeros_of
 from popmarl.envs.protocol import Env
 from popmarl.league.league import League, LeagueState, Snapshots
 from popmarl.learners.protocol import Learner
@@ -56,7 +56,8 @@ class Rounds:
     def __init__(
         self, env: Env, learners: Sequence[Learner], league: League | None, placement: Placement
     ) -> None:
-        self._league, self._placement = league, placement
+        self._league, self.placement = league, placement
+        self.shardings = placement.shardings(_STATE_SPECS)
         self._populations: dict[str, Population] = {}
         seats = [Seat(team, learner) for team, learner in zip(env.teams, learners, strict=True)]
         for side, (seat, learner) in enumerate(zip(seats, learners, strict=True)):
@@ -67,15 +68,15 @@ class Rounds:
 
     def init(self, key: Array) -> State:
         """The state before the first round."""
-        numbers = jnp.asarray(self._placement.members)
-        state: State = self._placement.on_each_device(
+        numbers = jnp.asarray(self.placement.members)
+        state: State = self.placement.on_each_device(
             self._init_on_device, (BY_MEMBER, EVERYWHERE), _STATE_SPECS
         )((numbers, key))
         return state
 
     def round(self, state: State) -> tuple[State, Report]:
         """One round for every member of every team."""
-        played: tuple[State, Report] = self._placement.on_each_device(
+        played: tuple[State, Report] = self.placement.on_each_device(
             self._round_on_device, _STATE_SPECS, (_STATE_SPECS, EVERYWHERE)
         )(state)
         return played
@@ -98,14 +99,14 @@ class Rounds:
     def _round_on_device(self, state: State) -> tuple[State, Report]:
         members, outcomes = {}, {}
         for name, population in self._populations.items():
-            members[name], outcomes[name] = self._placement.for_each_member(
+            members[name], outcomes[name] = map_batches(
                 functools.partial(population.take_round, standing=state.league, now=state.rounds),
                 state.members[name],
-                rows=population.rollout.num_envs * population.rollout.seat.team.size,
+                rows_each=population.rollout.num_envs * population.rollout.seat.team.size,
             )
 
         with jax.named_scope("league"):
-            outcomes = self._placement.gather(outcomes)
+            outcomes = self.placement.gather(outcomes)
             rounds, league, snapshots = state.rounds + 1, state.league, None
             if self._league and league:
                 policies = [outcomes[name].policy for name in self._populations]
@@ -124,17 +125,23 @@ class Rounds:
             rival_policy = blanks[::-1][population.side]
             members[name] = jax.vmap(population.init, (0, None, None))(numbers, key, rival_policy)
             policies.append(jax.vmap(population.learner.policy)(members[name].learner))
-        league = self._league and self._league.init(self._placement.gather(policies))
+        league = self._league.init(self.placement.gather(policies)) if self._league else None
         return State(members, league, jnp.int32(0))
 
     def to_host(self, state: State) -> State:
         """A copy in NumPy arrays, with the real members only."""
-        # A real copy: on a CPU, `device_get` may return a view of a buffer that is then donated.
-        copied: State = jax.tree.map(np.array, state)
-        return copied._replace(members=take(copied.members, slice(self._placement.population)))
+        # A real copy: on a CPU, `device_get` may give a view of a buffer that is then donated.
+        return self._unpadded(jax.tree.map(copy.deepcopy, jax.device_get(state)))
+
+    def shapes_on_host(self) -> State:
+        shapes: State = jax.eval_shape(lambda: self._unpadded(self.init(jax.random.key(0))))
+        return shapes
+
+    def _unpadded(self, state: State) -> State:
+        return state._replace(members=take(state.members, slice(self.placement.population)))
 
     def to_devices(self, state: State) -> State:
         """The reverse of `to_host`, for this trainer's devices."""
-        padded = state._replace(members=take(state.members, self._placement.members))
-        placed: State = jax.device_put(padded, self._placement.shardings(_STATE_SPECS))
+        padded = state._replace(members=take(state.members, self.placement.members))
+        placed: State = jax.device_put(padded, self.shardings)
         return placed

@@ -31,7 +31,7 @@ class Rules:
     @property
     def sides(self) -> np.ndarray:
         """HIDERS or SEEKERS, [agent]."""
-        return np.repeat(np.int32([HIDERS, SEEKERS]), [self.hiders, self.seekers])
+        return np.repeat(np.array([HIDERS, SEEKERS], np.int32), [self.hiders, self.seekers])
 
     def seeking(self, state: State) -> Array:
         """Whether the next step belongs to the seeking phase."""
@@ -39,7 +39,7 @@ class Rules:
 
     def active(self, state: State) -> Array:
         """Who may act, [agent]: seekers are frozen during preparation."""
-        return self.seeking(state) | (self.sides == HIDERS)
+        return jnp.logical_or(self.seeking(state), self.sides == HIDERS)
 
     def draw_order(self, key: Array) -> Array:
         """A random order of the agents: each one's place in it, [agent]."""

@@ -1,0 +1,3 @@
+from popmarl.cli import main
+
+main()

@@ -1,0 +1,173 @@
+"""The command line. Each command imports the API when it runs, so `--help` needs no JAX."""
+
+import contextlib
+import json
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import popmarl
+from popmarl.errors import Interrupted, UserError
+from popmarl.runs.sources import parse_overrides
+
+_USER_ERROR = 2
+_SIGNALLED = 128
+
+app = typer.Typer(
+    help="Populations of agents that learn by playing each other.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+_WHO = "random, a run folder, or part of one: DIR:hiders/best, DIR:hiders/3"
+Target = Annotated[str, typer.Argument(metavar="DIR|ENV", help="A run folder or an environment.")]
+EnvOptions = Annotated[list[str] | None, typer.Argument(metavar="[env.key=value ...]")]
+PolicyOption = Annotated[str | None, typer.Option(metavar="WHO", help=f"Who plays: {_WHO}.")]
+Against = Annotated[str | None, typer.Option(metavar="WHO", help="Each team's opponent.")]
+Seed = Annotated[int, typer.Option(help="Decides the episodes.")]
+Greedy = Annotated[
+    bool | None,
+    typer.Option("--greedy/--sample", help="Take the likeliest action, or draw one (PPO's way)."),
+]
+Trust = Annotated[bool, typer.Option("--trust", help="Import the code that a stored run names.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"popmarl {popmarl.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def train(
+    words: Annotated[
+        list[str] | None, typer.Argument(metavar="[PRESET | FILE.toml] [key=value ...]")
+    ] = None,
+    out: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The run folder; by default a new one in runs/."),
+    ] = None,
+    resume: Annotated[
+        bool, typer.Option("--resume", help="Continue the run in DIR, if there is one.")
+    ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the resolved settings, and stop.")
+    ] = False,
+) -> None:
+    """Train a population."""
+    words = list(words or [])
+    has_source = words and ("=" not in words[0] or os.path.isfile(words[0]))  # noqa: PTH113
+    source = words.pop(0) if has_source else None
+    config = popmarl.configure(source, **parse_overrides(words))
+    if dry_run:
+        print(config.to_toml(), end="")
+    else:
+        popmarl.train(config, out, resume=resume)
+
+
+@app.command()
+def resume(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    words: Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]")] = None,
+    trust: Trust = False,
+) -> None:
+    """Continue a run. steps (the new total), devices, log.* and checkpoint.* may change."""
+    from popmarl.runs.run import resume_folder
+
+    resume_folder(folder, parse_overrides(words or []), trust)
+
+
+@app.command("eval")
+def evaluate(
+    target: Target,
+    words: EnvOptions = None,
+    policy: PolicyOption = None,
+    against: Against = None,
+    episodes: Annotated[int | None, typer.Option(help="For each member.  [default: 512]")] = None,
+    seed: Seed = 0,
+    greedy: Greedy = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    trust: Trust = False,
+) -> None:
+    """Score the teams in fresh games."""
+    from popmarl.runs.summary import summary
+
+    options = _play_options(words, policy, against, episodes, seed, greedy, trust)
+    with contextlib.redirect_stdout(sys.stderr):  # an environment may print
+        result = popmarl.evaluate(target, **options)
+    print(json.dumps(result) if as_json else summary(result, against))
+
+
+@app.command()
+def watch(
+    target: Target,
+    words: EnvOptions = None,
+    policy: PolicyOption = None,
+    against: Against = None,
+    episodes: Annotated[int | None, typer.Option(help="How many to show.  [default: 4]")] = None,
+    seed: Seed = 0,
+    greedy: Greedy = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE.gif", help="By default a new watch.gif.")
+    ] = None,
+    trust: Trust = False,
+) -> None:
+    """Write a GIF of some games."""
+    options = _play_options(words, policy, against, episodes, seed, greedy, trust)
+    print(popmarl.watch(target, out, **options))
+
+
+@app.command("list")
+def list_names() -> None:
+    """Show the presets, environments, learners and matchmakers."""
+    from popmarl.runs.listing import listing
+
+    print(listing())
+
+
+def _play_options(
+    words: list[str] | None,
+    policy: str | None,
+    against: str | None,
+    episodes: int | None,
+    seed: int,
+    greedy: bool | None,
+    trust: bool,
+) -> dict[str, Any]:
+    env = {}
+    for key, value in parse_overrides(words or []).items():
+        if not key.startswith("env."):
+            raise UserError(f"{key} can't be set here. Only env.KEY=VALUE can; see --help.")
+        env[key.removeprefix("env.")] = value
+    options = {"policy": policy, "against": against, "episodes": episodes, "greedy": greedy}
+    given = {name: value for name, value in options.items() if value is not None}
+    return given | {"env": env, "seed": seed, "trust": trust}
+
+
+def main() -> None:
+    sys.path.append(str(Path.cwd()))  # for your_module:factory, as under `python -m`
+    try:
+        app(prog_name="popmarl")
+    except UserError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(_USER_ERROR)
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        sys.exit(_SIGNALLED + stop.signal)

@@ -1,0 +1,135 @@
+"""The contract test, which every environment must pass."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from popmarl.batching import select
+from popmarl.envs.protocol import Step
+from popmarl.errors import UserError
+from popmarl.experience import Observation, Tree
+from popmarl.spaces import Box, Discrete, Team
+
+
+def check_teams(env: Any) -> None:
+    """The part of the contract that needs no computing."""
+    teams = env.teams
+    _require(
+        isinstance(teams, tuple | list)
+        and len(teams) in (1, 2)
+        and all(isinstance(team, Team) for team in teams),
+        "teams must be a tuple of one or two popmarl.Team",
+    )
+    _require(len({team.name for team in teams}) == len(teams), "the teams' names must differ")
+    for team in teams:
+        _require(team.size >= 1, f"the team {team.name!r} must have an agent")
+        _require(isinstance(team.actions, Discrete), "actions must be a popmarl.Discrete")
+    _require(len(teams) == 1 or hasattr(env, "outcome"), "a game of two teams needs outcome(state)")
+
+
+def check_env(env: Any, *, games: int = 16, steps: int = 200, seed: int = 0) -> None:
+    """Play random legal moves under `jit` and `vmap`, and raise `UserError` at the first fault.
+
+    Each of `games` is followed until it ends, or for `steps`.
+    """
+    check_teams(env)
+    check_shapes(env)
+    keys = jax.random.split(jax.random.key(seed), games)
+    # Two separate traces, so that state kept outside the arguments shows as a difference.
+    played, again = (jax.jit(jax.vmap(lambda key: _play(env, key, steps)))(keys) for _ in range(2))
+    last, over, (running, observations, rewards) = played
+    running, over = np.asarray(running), np.asarray(over)
+
+    for team in env.teams:
+        seen = jax.tree.map(lambda x: np.asarray(x)[running], observations[team.name])
+        for name, space in (("view", team.view), ("critic_view", team.critic_view)):
+            _require(
+                space is None or _within(getattr(seen, name), space),
+                f"the {name} of {team.name!r} must be finite and within its Box",
+            )
+        _require(seen.legal.any(-1).all(), f"every agent of {team.name!r} needs a legal action")
+        earned = np.asarray(rewards[team.name])[running]
+        _require(np.isfinite(earned).all(), f"the rewards of {team.name!r} must be finite")
+    _require(
+        jax.tree.all(jax.tree.map(np.array_equal, played[1:], again[1:])),
+        "the same keys and actions must give the same game; draw all randomness from the key",
+    )
+    for name, values in jax.vmap(env.statistics)(last).items():
+        _require(np.isfinite(values[over]).all(), f"the statistic {name!r} must be finite")
+    if len(env.teams) == 2:
+        outcomes = jax.vmap(env.outcome)(last)[over]
+        _require(_within(outcomes, Box((), 0, 1)), "the outcome must be from 0 to 1")
+    if hasattr(env, "render"):
+        picture = env.render(jax.device_get(jax.tree.map(lambda x: x[0], last)))
+        _require(
+            isinstance(picture, np.ndarray)
+            and picture.shape[2:] == (3,)
+            and picture.dtype == "uint8",
+            "render must give a NumPy array [height, width, 3] of uint8",
+        )
+
+
+def check_shapes(env: Any) -> None:
+    """The part of the contract that tracing can check, without compiling."""
+    key = jax.eval_shape(jax.random.key, 0)
+    state = jax.eval_shape(env.reset, key)
+    actions = {team.name: jax.ShapeDtypeStruct((team.size,), jnp.int32) for team in env.teams}
+    step = jax.eval_shape(env.step, state, actions, key)
+    _require(isinstance(step, Step), "step must give a popmarl.Step")
+    _require_alike("the state after a step", step.state, state)
+
+    rewards = {team.name: jax.ShapeDtypeStruct((team.size,), jnp.float32) for team in env.teams}
+    _require_alike("rewards", step.rewards, rewards)
+    for name in ("terminated", "truncated"):
+        _require_alike(name, getattr(step, name), jax.ShapeDtypeStruct((), bool))
+    blank = jax.eval_shape(lambda: {t.name: t.blank_observation(t.size) for t in env.teams})
+    _require_alike("observations", jax.eval_shape(env.observe, state), blank)
+
+    scalars = dict(jax.eval_shape(env.statistics, state))
+    if len(env.teams) == 2:
+        scalars["outcome"] = jax.eval_shape(env.outcome, state)
+    for name, value in scalars.items():
+        _require(value.shape == (), f"{name!r} must be a scalar")
+
+
+def _play(env: Any, key: Array, steps: int) -> Tree:
+    def choose(seen: Observation, key: Array) -> Array:
+        return jax.random.categorical(key, jnp.log(seen.legal))
+
+    def advance(game: tuple[Tree, Array], key: Array) -> Tree:
+        (state, over), (env_key, *keys) = game, jax.random.split(key, 3)
+        seen = env.observe(state)
+        actions = {t.name: choose(seen[t.name], k) for t, k in zip(env.teams, keys, strict=False)}
+        step = env.step(state, actions, env_key)
+        ended = over | step.terminated | step.truncated
+        return (select(over, state, step.state), ended), (~over, seen, step.rewards)
+
+    reset_key, play_key = jax.random.split(key)
+    start = (env.reset(reset_key), jnp.bool(False))
+    (state, over), history = jax.lax.scan(advance, start, jax.random.split(play_key, steps))
+    return state, over, history
+
+
+def _within(values: Any, space: Box) -> bool:
+    return bool((np.isfinite(values) & (values >= space.low) & (values <= space.high)).all())
+
+
+def _require_alike(what: str, found: Tree, expected: Tree) -> None:
+    def describe(tree: Tree) -> dict[str, str]:
+        leaves = jax.tree.leaves_with_path(tree)
+        return {jax.tree_util.keystr(path): f"{x.dtype}{list(x.shape)}" for path, x in leaves}
+
+    has, needs = describe(found), describe(expected)
+    for path in needs | has:
+        _require(
+            has.get(path) == needs.get(path),
+            f"{what}{path} must be {needs.get(path, 'absent')}, but is {has.get(path, 'absent')}",
+        )
+
+
+def _require(holds: Any, rule: str) -> None:
+    if not holds:
+        raise UserError(f"The environment breaks the contract: {rule}.")

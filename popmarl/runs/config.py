@@ -1,0 +1,122 @@
+"""Every setting of a run. `docs/settings.md` describes them."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, TypeAlias
+
+import tomli_w
+from pydantic import Field, PlainValidator
+
+from popmarl.learners.protocol import Learner
+from popmarl.runs.components import Component
+from popmarl.runs.sources import Table
+from popmarl.settings import Count, NonNegative, Share, Whole
+from popmarl.training.round import steps_per_round
+
+_MAX_SLOTS = 4096  # for members, and for snapshots; the payoff table grows with the square
+_MAX_DEVICES = 4096
+_SEEDS = range(2**32)
+
+Text: TypeAlias = Annotated[str, Field(coerce_numbers_to_str=True)]
+Steps: TypeAlias = Annotated[Whole, Field(ge=1)]
+
+
+def _seeds(value: Any) -> int | tuple[int, ...]:
+    seeds = value if isinstance(value, list | tuple) else [value]
+    if not seeds or not all(type(seed) is int and seed in _SEEDS for seed in seeds):
+        raise ValueError(f"should be a whole number from 0 to {_SEEDS[-1]}, or a list of them")
+    if len(set(seeds)) < len(seeds):
+        raise ValueError("should not list a seed twice")
+    return tuple(seeds) if seeds is value else seeds[0]
+
+
+def device_count(value: object) -> int | str:
+    if value == "auto" or (type(value) is int and 1 <= value <= _MAX_DEVICES):
+        return value
+    raise ValueError(f'should be "auto" or a whole number from 1 to {_MAX_DEVICES}')
+
+
+@dataclass(frozen=True)
+class TeamSettings:
+    learner: Component
+
+
+@dataclass(frozen=True)
+class LeagueSettings:
+    matchmaking: Component
+    snapshots: Annotated[Whole, Field(ge=2, le=_MAX_SLOTS)] = 32
+    snapshot_every: Steps | None = None
+    groups: Count | None = None
+    live_share: Share = 0.0
+    decay: Share = 0.9
+
+
+@dataclass(frozen=True)
+class LogSettings:
+    points: Count = 200
+    every: Steps | None = None
+    progress: bool = True
+    wandb: Literal["off", "online", "offline"] = "off"
+    project: Text = "popmarl"
+    entity: Text | None = None
+    group: Text | None = None
+    name: Text | None = None
+    tags: tuple[Text, ...] = ()
+
+
+@dataclass(frozen=True)
+class CheckpointSettings:
+    every_seconds: NonNegative = 120.0
+    keep: Count = 2
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    """Checked and resolved settings. Make one, or a changed copy, with `popmarl.configure`."""
+
+    seed: Annotated[int | tuple[int, ...], PlainValidator(_seeds)] = 0
+    steps: Steps = 5_000_000
+    population: Annotated[Whole, Field(ge=1, le=_MAX_SLOTS)] = 2
+    devices: Annotated[int | str, PlainValidator(device_count)] = "auto"
+    env: Component
+    learner: Component
+    teams: dict[str, TeamSettings] = field(default_factory=dict)
+    league: LeagueSettings
+    log: LogSettings = LogSettings()
+    checkpoint: CheckpointSettings = CheckpointSettings()
+
+    def to_toml(self) -> str:
+        """The text of `config.toml`."""
+        return tomli_w.dumps(to_table(self))
+
+
+def learners(config: Config) -> dict[str, Learner]:
+    """Each team's learner, in the environment's order of teams."""
+    return {
+        team.name: config.teams.get(team.name, config).learner.built
+        for team in config.env.built.teams
+    }
+
+
+def rounds_in(config: Config, steps: int | None) -> int:
+    """How many whole rounds hold that many steps of one member."""
+    assert steps is not None, "configure() resolves every interval"
+    return -(-steps // round_steps(config))
+
+
+def round_steps(config: Config) -> int:
+    return steps_per_round(learners(config).values())
+
+
+def to_table(value: Any, *, with_code: bool = False) -> Any:
+    """Settings as plain tables. `with_code` keeps the user's objects in place of their labels."""
+    if isinstance(value, Component):
+        value = {"name": value.named if with_code else value.name, **value.options}
+    elif isinstance(
+        value, Config | TeamSettings | LeagueSettings | LogSettings | CheckpointSettings
+    ):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, dict):
+        kept: Table = {k: to_table(v, with_code=with_code) for k, v in value.items()}
+        return {k: v for k, v in kept.items() if v is not None and (k, v) != ("teams", {})}
+    return list(value) if isinstance(value, tuple) else value

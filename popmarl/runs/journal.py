@@ -1,0 +1,120 @@
+"""`metrics.jsonl` and `league.jsonl`: rounds go in, log points come out."""
+
+import json
+import math
+import os
+from pathlib import Path
+from typing import SupportsFloat
+
+import numpy as np
+
+from popmarl.batching import take
+from popmarl.errors import UserError
+from popmarl.runs.config import Config, learners, round_steps, rounds_in
+from popmarl.runs.folder import Folder
+from popmarl.runs.sources import Table
+from popmarl.training.averages import merge
+from popmarl.training.round import Report
+
+# What says whose row it is and when. Every other column is a measurement.
+LABELS = ("steps", "team", "member", "seconds", "total_steps_per_second")
+
+
+def check_names(report: Report) -> None:
+    """Refuse a report in which two columns would share a name."""
+    for team, metrics in report.metrics.items():
+        merge(dict.fromkeys(LABELS), metrics, report.hyperparameters[team])
+
+
+class Journal:
+    """Adds rounds up one by one, so that no figure depends on how they were cut into calls."""
+
+    def __init__(self, folder: Folder, config: Config, saved: Table | None) -> None:
+        """Continue from a checkpoint's `saved` journal, dropping the lines written after it."""
+        self._files = (folder.metrics_file, folder.league_file)
+        self._teams, self._population = list(learners(config)), config.population
+        self._round_steps = round_steps(config)
+        self._log_rounds = rounds_in(config, config.log.every)
+        self._last_round = rounds_in(config, config.steps)
+
+        saved = saved or {"rounds": 0, "seconds": 0.0, "sums": {}, "sizes": [0, 0]}
+        self.rounds: int = saved["rounds"]
+        self.seconds: float = saved["seconds"]
+        self._sums = {  # since the last log point, by team and name: [total or weight, member]
+            team: {name: np.array(x) for name, x in sums.items()}
+            for team, sums in saved["sums"].items()
+        }
+        for path, size in zip(self._files, saved["sizes"], strict=True):
+            path.touch()
+            if path.stat().st_size < size:
+                raise UserError(
+                    f"{path} has lost lines since the last save. Restore it from a copy."
+                )
+            os.truncate(path, size)
+
+    def saved(self) -> Table:
+        """What a checkpoint needs in order to continue from here."""
+        sums = {t: {n: x.tolist() for n, x in sums.items()} for t, sums in self._sums.items()}
+        sizes = [path.stat().st_size for path in self._files]
+        return {"rounds": self.rounds, "seconds": self.seconds, "sums": sums, "sizes": sizes}
+
+    def add(self, reports: Report, count: int, seconds: float) -> list[list[Table]]:
+        """Take in `count` rounds that took `seconds`. Gives the rows of each new log point."""
+        speed = count * self._round_steps * self._population * len(self._teams) / seconds
+        points, events = [], []
+        for index in range(count):
+            report = take(reports, index)
+            self.rounds += 1
+            self.seconds += seconds / count
+            for team, metrics in report.metrics.items():
+                sums = self._sums.setdefault(team, {})
+                for name, average in metrics.items():
+                    sums[name] = sums.get(name, 0.0) + np.array(average, np.float64)
+            events += self._snapshot_events(report)
+            if self.rounds % self._log_rounds == 0 or self.rounds == self._last_round:
+                points.append(self._close_point(report, speed))
+        _append(self._files[0], [row for point in points for row in point])
+        _append(self._files[1], events)
+        return points
+
+    def _snapshot_events(self, report: Report) -> list[Table]:
+        if report.snapshots is None or not report.snapshots.taken:
+            return []
+        steps, member = self.rounds * self._round_steps, int(report.snapshots.member)
+        return [
+            {"event": "snapshot", "steps": steps, "team": team, "member": member, "slot": int(slot)}
+            for team, slot in zip(self._teams, report.snapshots.slots, strict=True)
+        ]
+
+    def _close_point(self, report: Report, speed: float) -> list[Table]:
+        rows = []
+        for team in self._teams:
+            with np.errstate(invalid="ignore"):
+                means = {name: x[0] / x[1] for name, x in sorted(self._sums.pop(team).items())}
+            columns = means | report.hyperparameters[team]
+            for member in range(self._population):
+                steps = self.rounds * self._round_steps
+                labels = (steps, team, member, round(self.seconds, 3), round(speed))
+                row: Table = dict(zip(LABELS, labels, strict=True))
+                rows.append(row | {name: plain(x[member]) for name, x in columns.items()})
+        return rows
+
+
+def plain(value: SupportsFloat) -> float | None:
+    """The shortest decimal that tells this float32 from others, or None for no data."""
+    return float(str(np.float32(float(value)))) if math.isfinite(value) else None
+
+
+def team_means(point: list[Table]) -> dict[str, dict[str, float]]:
+    """Each measurement's mean over the members that have one, by team."""
+    found: dict[str, dict[str, list[float]]] = {}
+    for row in point:
+        for name, value in row.items():
+            if name not in LABELS and value is not None:
+                found.setdefault(row["team"], {}).setdefault(name, []).append(value)
+    return {t: {n: sum(x) / len(x) for n, x in values.items()} for t, values in found.items()}
+
+
+def _append(path: Path, rows: list[Table]) -> None:
+    with path.open("a", encoding="utf-8", newline="\n") as file:
+        file.writelines(json.dumps(row) + "\n" for row in rows)

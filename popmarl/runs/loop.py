@@ -1,0 +1,144 @@
+"""The host's side of training: call the compiled rounds, and log and save while they run."""
+
+import contextlib
+import shlex
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+from rich.console import Console
+
+from popmarl.envs.contract import check_shapes
+from popmarl.errors import Interrupted, UserError
+from popmarl.runs import checkpoints, tracking
+from popmarl.runs.config import Config, round_steps, rounds_in
+from popmarl.runs.folder import Folder
+from popmarl.runs.journal import Journal, check_names
+from popmarl.runs.progress import Progress, say
+from popmarl.runs.trainer import first_key, make_rounds
+from popmarl.training.round import MAX_ROUNDS_PER_CALL, Report, Rounds, State
+
+_CALL_SECONDS = 2.0  # short enough for a lively bar and a prompt Ctrl-C
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A finished call of the compiled rounds, copied to the host."""
+
+    reports: Report
+    count: int
+    seconds: float
+    to_save: State | None
+
+
+def train_in(folder: Folder, config: Config, console: Console) -> bool:
+    """Start or continue the run in `folder`. Says whether there was anything left to train."""
+    total, steps = rounds_in(config, config.steps), round_steps(config)
+    done = checkpoints.latest(folder.checkpoints) or 0
+    if done > total:
+        raise UserError(f"{folder.path} has already taken {done * steps} steps. Raise steps.")
+    if done == total:
+        folder.store(config)
+        say(console, f"{folder.path} has finished its {done * steps:,} steps.")
+        return False
+    rounds, env = make_rounds(config, config.devices), config.env.built
+    check_shapes(env)
+    tracking.require_login(config)
+
+    # Tracing finds the last kinds of mistake, so it comes before anything is written or compiled.
+    start = jax.jit(rounds.init, out_shardings=rounds.shardings).lower(first_key(config))
+    scan = jax.jit(rounds.scan, in_shardings=(rounds.shardings, None), donate_argnums=0)
+    lowered = scan.lower(start.out_info, np.int32(1))
+    check_names(lowered.out_info[1])
+    statistics = jax.eval_shape(lambda key: env.statistics(env.reset(key)), first_key(config))
+
+    devices = list(rounds.placement.mesh.devices)
+    state, saved = None, None
+    if done:
+        state, saved = checkpoints.restore(folder.checkpoints, done, rounds.shapes_on_host())
+    folder.claim(config, devices)
+    journal = Journal(folder, config, saved)
+    say(
+        console,
+        f"{'Resuming' if done else 'Training'} {config.env.name} in {folder.path}: "
+        f"{config.population} per team, {total * steps:,} steps each, "
+        f"on {len(devices)} × {devices[0].device_kind}. Compiling...",
+    )
+    program = lowered.compile()
+    state = rounds.to_devices(state) if state else start.compile()(first_key(config))
+
+    with (
+        tracking.tracker(config, folder) as track,
+        Progress(console, total * steps, list(statistics)).shown() as progress,
+        _deferred_signals() as signals,
+    ):
+
+        def write_up(call: _Call) -> None:
+            for point in journal.add(call.reports, call.count, call.seconds):
+                track(point)
+                progress.note(point)
+            members = config.population * len(env.teams)
+            progress.advance(journal.rounds * steps, call.count * steps, call.seconds, members)
+            if call.to_save:
+                keep = config.checkpoint.keep
+                checkpoints.save(folder.checkpoints, call.to_save, journal.saved(), keep)
+
+        every = config.checkpoint.every_seconds
+        _drive(rounds, program, state, total - done, every, signals, write_up)
+
+    if signals:
+        raise Interrupted(
+            signals[0],
+            f"Stopped and saved after {journal.rounds * steps:,} steps. "
+            f"Continue with: popmarl resume {shlex.quote(str(folder.path))}",
+        )
+    return True
+
+
+def _drive(
+    rounds: Rounds,
+    program: Callable[..., tuple[State, Report]],
+    state: State,
+    left: int,
+    save_seconds: float,
+    signals: list[int],
+    write_up: Callable[[_Call], None],
+) -> None:
+    """Play `left` rounds, or until a signal comes. The last call is always saved."""
+    jax.block_until_ready(state)
+    previous, count, more = None, 1, True
+    began = last_save = time.perf_counter()
+    while more:
+        state, reports = program(state, np.int32(count))  # returns at once
+        if previous:
+            write_up(previous)
+        reports, now = jax.device_get(reports), time.perf_counter()
+        seconds, began, left = now - began, now, left - count
+        more = left > 0 and not signals
+        to_save = None
+        if not more or now - last_save >= save_seconds:
+            to_save, last_save = rounds.to_host(state), now
+        previous = _Call(reports, count, seconds, to_save)
+        fitting = int(count * min(_CALL_SECONDS, save_seconds) / seconds)
+        count = min(max(fitting, 1), left, MAX_ROUNDS_PER_CALL)
+    assert previous
+    write_up(previous)
+
+
+@contextlib.contextmanager
+def _deferred_signals() -> Iterator[list[int]]:
+    """Collect Ctrl-C and SIGTERM in a list, so that the run can be saved first."""
+    received: list[int] = []
+    earlier = {}
+    if threading.current_thread() is threading.main_thread():  # no other may set handlers
+        for number in (signal.SIGINT, signal.SIGTERM):
+            earlier[number] = signal.signal(number, lambda number, _: received.append(number))
+    try:
+        yield received
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -1,0 +1,57 @@
+"""Policies that have left training, and the teams that they can play for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from jax import Array
+
+from popmarl.batching import tile
+from popmarl.envs.protocol import Env
+from popmarl.errors import UserError
+from popmarl.experience import Observation, Tree
+from popmarl.learners.protocol import Player
+from popmarl.learners.random_player import RandomPlayer
+from popmarl.spaces import Team
+from popmarl.training.acting import Seat
+
+
+@dataclass(frozen=True, eq=False)
+class Policy:
+    """One member's way of playing for one team."""
+
+    team: Team
+    _player: Player = field(repr=False)
+    params: Tree = field(repr=False)
+
+    def act(
+        self, observation: Observation, key: Array, memory: Tree = None, greedy: bool = False
+    ) -> tuple[Array, Tree]:
+        """The team's actions, and the memory to pass next time. Pass none as an episode starts."""
+        if memory is None:
+            memory = tile(self._player.blank_memory(self.team), *observation.active.shape)
+        seat = Seat(self.team, self._player, greedy)
+        action, memory, _ = seat.act(self.params, memory, observation, key)
+        return action, memory
+
+
+Lineup: TypeAlias = dict[str, Sequence[Policy]]
+"""By team, the policies that take turns to play for it. One team's policies share a player."""
+
+
+def random_lineup(env: Env) -> Lineup:
+    return {team.name: [Policy(team, RandomPlayer(), ())] for team in env.teams}
+
+
+def seat(policy: Policy, team: Team, greedy: bool) -> Seat:
+    """Put a policy on a team of another environment, or of the one it was trained in."""
+    for what, trained, here in (
+        ("views of shape", policy.team.view.shape, team.view.shape),
+        ("the actions", policy.team.actions, team.actions),
+    ):
+        if trained != here:
+            raise UserError(
+                f"The {team.name} were trained on {what} {trained}, but this game has {here}. "
+                "Use the env options that they were trained with."
+            )
+    return Seat(team, policy._player, greedy)

@@ -1,0 +1,119 @@
+"""`evaluate`, `rollout` and `watch`: games between policies that have stopped learning."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import Field
+
+from popmarl.envs.protocol import Env
+from popmarl.errors import UserError, unknown
+from popmarl.runs import replays, scores, who
+from popmarl.runs.components import ENVS, is_users_code
+from popmarl.runs.folder import Folder, unused_path
+from popmarl.runs.players import Lineup, random_lineup
+from popmarl.runs.resolve import make_env
+from popmarl.runs.sources import Table
+from popmarl.runs.trained import Trained, lineup_of
+from popmarl.runs.validation import validated
+from popmarl.settings import Count, Whole
+
+_WATCHED_EPISODES = 4
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `evaluate`, `watch` and `Run.rollout`."""
+
+    episodes: Annotated[Count, Field(le=10_000_000)]
+    policy: Any = None  # who is scored; by default the run's members, or random players
+    against: Any = None  # who plays the other team; by default the same
+    env: dict[str, Any] = field(default_factory=dict)  # changes to the environment's options
+    seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
+    greedy: bool | None = None  # None leaves it to the learner; PPO samples
+    max_steps: Count = scores.STEP_CAP
+    trust: bool = False
+
+
+def evaluate(target: Any, /, *, episodes: int = scores.EPISODES, **options: Any) -> Table:
+    """Scores on a run's environment, or on any other. Each member plays `episodes`."""
+    given = validated(Options, {"episodes": episodes, **options}, "")
+    env, policy, against = _cast(target, given)
+    return scores.score(
+        env, policy, against, given.episodes, given.seed, bool(given.greedy), given.max_steps
+    )
+
+
+def rollout(target: Any, /, *, episodes: int = 1, **options: Any) -> list[replays.Episode]:
+    """Whole episodes, step by step."""
+    given = validated(Options, {"episodes": episodes, **options}, "")
+    return list(_episodes(*_cast(target, given), given))
+
+
+def watch(
+    target: Any,
+    /,
+    out: str | Path | None = None,
+    *,
+    episodes: int = _WATCHED_EPISODES,
+    **options: Any,
+) -> Path:
+    """Write a GIF of some episodes, and give its path."""
+    given = validated(Options, {"episodes": episodes, **options}, "")
+    env, policy, against = _cast(target, given)
+    path = Path(out).expanduser() if out else unused_path(Path("watch.gif"))
+    replays.check_destination(env, path)
+    replays.write_gif(env, _episodes(env, policy, against, given), path)
+    return path
+
+
+def _episodes(
+    env: Env, policy: Lineup, against: Lineup | None, given: Options
+) -> Iterator[replays.Episode]:
+    lineups = [policy] if against is None else [against | {t: policy[t]} for t in policy]
+    return replays.record(
+        env, lineups, given.episodes, given.seed, bool(given.greedy), given.max_steps
+    )
+
+
+def _cast(target: Any, given: Options) -> tuple[Env, Lineup, Lineup | None]:
+    """The environment, the players to score, and their opponents if those are someone else."""
+    env, run = _stage(target, given.env, given.trust)
+    teams = [team.name for team in env.teams]
+
+    def find(named: who.Who | None) -> Lineup:
+        if named is not None:
+            return who.find(named, env, given.trust)
+        return lineup_of(run) if run else random_lineup(env)
+
+    if given.against is not None and len(teams) == 1:
+        raise UserError(
+            "This game has one team, so there is nobody to play against. Drop --against."
+        )
+    policy = find(given.policy)
+    if given.against is None and len(policy) == len(teams):
+        return env, policy, None
+    against = find(given.against)
+    policy = {team: side for team, side in policy.items() if against.keys() - {team}}
+    if not policy:
+        raise UserError(
+            f"--policy and --against both name the {min(against)}. Name one of each team."
+        )
+    return env, policy, against
+
+
+def _stage(target: Any, options: Mapping[str, Any], trust: bool) -> tuple[Env, Trained | None]:
+    """The environment to play in, and the run that it comes from, if any."""
+    if "name" in options:
+        raise UserError("env.name can't be set here. Name the environment in place of the run.")
+    if isinstance(target, str | Path) and target not in ENVS.built_in:
+        if Folder(target).path.exists():
+            target = who.open_run(target, trust)
+        elif not is_users_code(str(target)):
+            not_an_env = unknown("environment", str(target), ENVS.built_in)
+            raise UserError(f"There is no run folder at {target}. {not_an_env}")
+    if not isinstance(target, Trained):
+        return make_env(target, **options), None
+    stored = target.config.env
+    return make_env(stored.named, **{**stored.options, **options}), target

@@ -1,0 +1,85 @@
+"""Whole episodes, step by step, and GIFs of them."""
+
+import warnings
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from PIL import Image
+
+from popmarl.batching import is_key, take
+from popmarl.envs.protocol import Env
+from popmarl.errors import UserError
+from popmarl.experience import Observation, Tree
+from popmarl.runs.players import Lineup
+from popmarl.runs.scores import make_match
+from popmarl.training.evaluation import Move
+
+_FRAME_MS = 160
+_LAST_FRAME_MS = 1200
+MAX_FRAMES = 2000  # in one GIF; Pillow holds them all in memory
+
+
+class Episode(NamedTuple):
+    """One episode in NumPy arrays. Dictionaries are by team."""
+
+    states: Tree  # [time + 1], from the first state to the last
+    observations: dict[str, Observation]  # [time, agent]
+    actions: dict[str, np.ndarray]  # [time, agent]
+    rewards: dict[str, np.ndarray]  # [time, agent]
+
+
+def record(
+    env: Env, lineups: Sequence[Lineup], episodes: int, seed: int, greedy: bool, cap: int
+) -> Iterator[Episode]:
+    """Episodes in which the lineups take turns, and within them each team's policies."""
+    matches = [make_match(env, lineup, greedy) for lineup in lineups]
+    compiled = [(jax.jit(match.start), jax.jit(match.advance)) for match in matches]
+    for number in range(episodes):
+        turn, which = divmod(number, len(lineups))
+        (start, advance), lineup = compiled[which], lineups[which]
+        sides = [lineup[team.name] for team in env.teams]
+        policies = jax.device_put([side[turn % len(side)].params for side in sides])
+        key = jax.random.fold_in(jax.random.key(seed), number)
+        game = start(key)
+        states = [game.state]
+        moves: list[Move] = []
+        while not game.over and len(moves) < cap:
+            game, move = advance(policies, game, key)
+            states.append(game.state)
+            moves.append(move)
+        yield Episode(_stack(states), *_stack(moves))
+
+
+def check_destination(env: Env, path: Path) -> None:
+    if not hasattr(env, "render"):
+        raise UserError("This environment can't be drawn. Give it a render(state) method.")
+    if path.suffix.lower() != ".gif" or path.is_dir():
+        raise UserError(f"{path} is not the name of a GIF. Give --out a name that ends in .gif.")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(f"Can't write {path}: {error.strerror}. Choose another --out.") from None
+
+
+def write_gif(env: Any, episodes: Iterator[Episode], path: Path) -> None:
+    """Draw the episodes one after another, up to `MAX_FRAMES`."""
+    frames: list[Image.Image] = []
+    durations: list[int] = []
+    for episode in episodes:
+        length = len(next(iter(episode.actions.values()))) + 1
+        for time in range(min(length, MAX_FRAMES - len(frames))):
+            picture = Image.fromarray(env.render(take(episode.states, time)))
+            frames.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
+            durations.append(_LAST_FRAME_MS if time == length - 1 else _FRAME_MS)
+        if len(frames) == MAX_FRAMES:
+            warnings.warn(f"The GIF ends at its limit of {MAX_FRAMES} frames.", stacklevel=2)
+            break
+    frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)
+
+
+def _stack(steps: list[Tree]) -> Tree:
+    return jax.tree.map(lambda *x: jnp.stack(x) if is_key(x[0]) else np.stack(x), *steps)

@@ -1,0 +1,96 @@
+"""`train`, `load`, and the `Run` that they give."""
+
+import dataclasses
+import json
+import time
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+
+from popmarl.errors import UserError
+from popmarl.runs import devices, playing
+from popmarl.runs.config import Config
+from popmarl.runs.folder import Folder, unused_path
+from popmarl.runs.loop import train_in
+from popmarl.runs.progress import say
+from popmarl.runs.replays import Episode
+from popmarl.runs.sources import Table
+from popmarl.runs.stored import changed, open_config, require_same
+from popmarl.runs.trained import Trained
+
+
+class Run(Trained):
+    """A run folder: its `path`, `config` and `steps`, its members, and games between them."""
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.path)!r})"
+
+    def metrics(self) -> list[Table]:
+        """The rows of `metrics.jsonl`."""
+        lines = self._folder.metrics_file.read_text("utf-8").splitlines(keepends=True)
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+    def evaluate(self, **options: Any) -> Table:
+        """`popmarl.evaluate` on this run."""
+        return playing.evaluate(self, **options)
+
+    def rollout(self, **options: Any) -> list[Episode]:
+        """Whole episodes, step by step. The options are those of `popmarl.evaluate`."""
+        return playing.rollout(self, **options)
+
+    def resume(self, **overrides: Any) -> "Run":
+        """Train on. `steps` (the new total), `devices`, `log` and `checkpoint` may change."""
+        return _train_one(self._folder, changed(self.config, overrides))
+
+
+def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Run:
+    """Open a run. One that used your own code needs it again, as in `env=MyEnv`, or `trust`."""
+    folder = Folder(path)
+    return Run(folder, open_config(folder, trust, code))
+
+
+def train(config: Config, out: str | Path | None = None, *, resume: bool = False) -> Any:
+    """Train in the folder `out`, and give the `Run`; for a list of seeds, a list of them.
+
+    With `resume`, a run that is already there with the same settings is continued.
+    """
+    if not isinstance(config, Config):
+        raise UserError("train takes a Config. Make one with popmarl.configure.")
+    if out is None:
+        if resume:
+            raise UserError("--resume needs to know which run to continue. Add --out DIR.")
+        out = unused_path(Path("runs") / time.strftime("%Y-%m-%d_%H-%M-%S"))
+    folder = Folder(out)
+    if resume and folder.holds_run():
+        require_same(folder, config)
+    else:
+        folder.require_unused()
+    return _train_all(folder, config)
+
+
+def resume_folder(path: str | Path, overrides: Table, trust: bool) -> Any:
+    """`popmarl resume`, which also takes the folder of several seeds."""
+    folder = Folder(path)
+    return _train_all(folder, open_config(folder, trust, overrides))
+
+
+def _train_all(folder: Folder, config: Config) -> Run | list[Run]:
+    if isinstance(config.seed, int):
+        return _train_one(folder, config)
+    folder.claim(config, devices.choose(config.devices, config.population))
+    return [
+        _train_one(folder.of_seed(seed), dataclasses.replace(config, seed=seed))
+        for seed in config.seed
+    ]
+
+
+def _train_one(folder: Folder, config: Config) -> Run:
+    console = Console(quiet=not config.log.progress)
+    trained = train_in(folder, config, console)
+    run = Run(folder, config)
+    if hasattr(config.env.built, "render"):
+        if trained or not folder.replay.exists():
+            playing.watch(run, folder.replay)
+        say(console, f"Watch the trained teams: {folder.replay}")
+    return run

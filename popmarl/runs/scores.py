@@ -1,0 +1,106 @@
+"""Evaluation: who plays whom how often, and the scores that result."""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from popmarl.batching import take
+from popmarl.envs.protocol import Env
+from popmarl.runs.players import Lineup, seat
+from popmarl.runs.sources import Table
+from popmarl.training.evaluation import Match
+
+EPISODES = 512
+STEP_CAP = 100_000  # a good player may never lose, and evaluation must end
+_MAX_BATCH = 1024
+
+
+class _Episodes(NamedTuple):
+    """Every field is [episode]."""
+
+    members: dict[str, np.ndarray]  # by team: who played
+    returns: dict[str, np.ndarray]  # by team
+    stats: dict[str, np.ndarray]
+    capped: np.ndarray
+
+
+def score(
+    env: Env,
+    policy: Lineup,
+    against: Lineup | None,
+    episodes: int,
+    seed: int,
+    greedy: bool,
+    cap: int,
+) -> Table:
+    """Each member of `policy` plays `episodes`, spread evenly over its opponents.
+
+    With no `against`, the teams of `policy` play each other and are scored on the same games.
+    """
+    play = functools.partial(_play, env, episodes=episodes, seed=seed, greedy=greedy, cap=cap)
+    if against is None:
+        sets = [play(policy, env.teams[0].name)]
+        played = dict.fromkeys(policy, sets[0])
+    else:
+        played = {team: play(against | {team: policy[team]}, team) for team in policy}
+        sets = list(played.values())
+
+    teams = {}
+    for team, games in played.items():
+        returns, who = games.returns[team], games.members[team]
+        members = np.bincount(who, returns) / np.bincount(who)
+        teams[team] = {
+            "return_mean": float(returns.mean()),
+            "members": members.tolist(),
+            "member_std": float(members.std()),
+            "episode_std": float(returns.std()),
+            "stats": _means([games]),
+        }
+    capped = sum(int(games.capped.sum()) for games in sets)
+    return {"episodes": episodes, "capped": capped, "teams": teams, "stats": _means(sets)}
+
+
+def make_match(env: Env, lineup: Lineup, greedy: bool) -> Match:
+    return Match(env, [seat(lineup[team.name][0], team, greedy) for team in env.teams])
+
+
+def _pairings(members: int, rivals: int, episodes: int) -> Iterator[tuple[int, int, int]]:
+    """(member, rival, episodes). Where the two sides are equally many, so are their games."""
+    for member in range(members):
+        for turn in range(min(rivals, episodes)):
+            yield member, (member + turn) % rivals, episodes // rivals + (turn < episodes % rivals)
+
+
+def _play(
+    env: Env, lineup: Lineup, subject: str, *, episodes: int, seed: int, greedy: bool, cap: int
+) -> _Episodes:
+    names = [team.name for team in env.teams]
+    rivals = next((len(lineup[name]) for name in names if name != subject), 1)
+    batch = min(-(-episodes // rivals), _MAX_BATCH)
+    match = make_match(env, lineup, greedy)
+
+    @jax.jit
+    def play(policies: list[Table], number: int) -> tuple[Table, Table, jax.Array]:
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), batch)
+        games, stats = match.play(policies, keys, cap)
+        return games.returns, {"episode_length": games.length, **stats}, ~games.over
+
+    parts: list[_Episodes] = []
+    for member, rival, count in _pairings(len(lineup[subject]), rivals, episodes):
+        who = {name: member if name == subject else rival for name in names}
+        for done in range(0, count, batch):
+            results = play([lineup[name][who[name]].params for name in names], len(parts))
+            part = _Episodes({name: np.full(batch, who[name]) for name in names}, *results)
+            parts.append(take(jax.device_get(part), slice(count - done)))
+    joined: _Episodes = jax.tree.map(lambda *x: np.concatenate(x), *parts)
+    return joined
+
+
+def _means(sets: list[_Episodes]) -> dict[str, float]:
+    return {
+        name: float(np.concatenate([games.stats[name] for games in sets]).mean(dtype=np.float64))
+        for name in sets[0].stats
+    }

@@ -1,0 +1,75 @@
+"""Where settings come from: presets, TOML files and `key=value` words."""
+
+import codecs
+import tomllib
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from popmarl.errors import UserError, unknown
+
+Table: TypeAlias = dict[str, Any]
+
+MAX_FILE_BYTES = 1 << 20
+_PRESETS = Path(__file__).parent.parent / "presets"
+
+
+def presets() -> dict[str, str]:
+    """Each preset's name, and the comment on its first line."""
+    return {
+        path.stem: path.read_text("utf-8").partition("\n")[0].removeprefix("# ")
+        for path in sorted(_PRESETS.glob("*.toml"))
+    }
+
+
+def read_source(source: str | Path) -> Table:
+    """The settings in a preset or a file."""
+    if isinstance(source, str) and source in presets():
+        return read_toml(_PRESETS / f"{source}.toml")
+    path = Path(source).expanduser()
+    if path.suffix.lower() == ".toml" or path.is_file():
+        return read_toml(path)
+    raise unknown("preset", str(source), presets())
+
+
+def learner_defaults(env: str, learner: str) -> Table:
+    """Settings under which `learner` learns the family that `env` belongs to."""
+    family = env.partition("/")[0]
+    for path in (_PRESETS / "defaults").glob("*.toml"):
+        if path.stem == family:
+            return dict(read_toml(path).get(learner, {}))
+    return {}
+
+
+def read_toml(path: Path) -> Table:
+    try:
+        with path.open("rb") as file:
+            raw = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise UserError(f"Can't read {path}: {error.strerror}. Check the path.") from None
+    if len(raw) > MAX_FILE_BYTES:
+        raise UserError(f"{path} is over 1 MiB, the limit for settings. Check the path.")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = raw.decode("utf-16" if wide else "utf-8-sig")
+        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+    except UnicodeDecodeError:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}. Correct that line.") from None
+    except RecursionError:
+        raise UserError(f"{path} is nested too deeply to be settings. Check the path.") from None
+
+
+def parse_overrides(words: Iterable[str]) -> Table:
+    """`key=value` words, by dotted key. A value is TOML, or else plain text."""
+    overrides = {}
+    for word in words:
+        key, equals, text = word.partition("=")
+        if not (equals and key.strip()):
+            raise UserError(f"Can't read {word!r} as a setting. Write key=value, as in seed=1.")
+        try:
+            overrides[key.strip()] = tomllib.loads(f"value = {text}")["value"]
+        except (tomllib.TOMLDecodeError, RecursionError):
+            overrides[key.strip()] = text.strip()
+    return overrides

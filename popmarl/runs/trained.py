@@ -1,0 +1,106 @@
+"""The members of a stored run, as policies."""
+
+import functools
+
+from popmarl.batching import take
+from popmarl.errors import UserError, unknown
+from popmarl.runs import checkpoints, scores
+from popmarl.runs.config import Config, learners, round_steps
+from popmarl.runs.folder import Folder
+from popmarl.runs.journal import plain
+from popmarl.runs.players import Lineup, Policy
+from popmarl.runs.sources import Table
+from popmarl.runs.trainer import make_rounds
+from popmarl.training.round import State
+
+_RANKING_SEED = 2**32 - 1  # not a seed that anyone would evaluate the winner on
+
+
+class Trained:
+    """A run as it stood at its newest checkpoint."""
+
+    def __init__(self, folder: Folder, config: Config) -> None:
+        if not isinstance(config.seed, int):
+            example = folder.of_seed(config.seed[0]).path
+            raise UserError(f"{folder.path} holds one run per seed. Name one, such as {example}.")
+        self._folder, self.config, self.path = folder, config, folder.path
+
+    @property
+    def steps(self) -> int:
+        """How many steps each member has taken."""
+        return int(self._state.rounds) * round_steps(self.config)
+
+    def members(self) -> list[Table]:
+        """Each member's `team`, `member`, `hyperparameters` and `score`.
+
+        The score is its mean return in fresh games, against all of the other team's members.
+        """
+        return [
+            {
+                "team": team,
+                "member": number,
+                "hyperparameters": {
+                    n: plain(x[number]) for n, x in members.hyperparameters.items()
+                },
+                "score": self._scores[team]["members"][number],
+            }
+            for team, members in self._state.members.items()
+            for number in range(self.config.population)
+        ]
+
+    def policy(self, team: str | None = None, member: int | str = "best") -> Policy:
+        """One member's policy. A game of one team needs no `team`."""
+        lineup = self._lineup
+        if team is None and len(lineup) > 1:
+            raise UserError(f"This run has two teams. Name one: {' or '.join(lineup)}.")
+        team = next(iter(lineup)) if team is None else team
+        if team not in lineup:
+            raise unknown("team", team, lineup)
+        if member == "best":
+            ranked = self._scores[team]["members"]
+            member = ranked.index(max(ranked))
+        if str(member) not in map(str, range(self.config.population)):
+            raise UserError(
+                f"The {team} have no member {member!r}. "
+                f"Give 'best' or a number from 0 to {self.config.population - 1}."
+            )
+        return lineup[team][int(member)]
+
+    @functools.cached_property
+    def _state(self) -> State:
+        saved = checkpoints.latest(self._folder.checkpoints)
+        if saved is None:
+            raise UserError(f"{self.path} has no checkpoint yet. Wait for one, or resume the run.")
+        shapes = make_rounds(self.config, 1).shapes_on_host()
+        return checkpoints.restore(self._folder.checkpoints, saved, shapes)[0]
+
+    @functools.cached_property
+    def _lineup(self) -> Lineup:
+        lineup: Lineup = {}
+        for team, learner in zip(
+            self.config.env.built.teams, learners(self.config).values(), strict=True
+        ):
+            states = self._state.members[team.name].learner
+            lineup[team.name] = [
+                Policy(team, learner, learner.policy(take(states, member)))
+                for member in range(self.config.population)
+            ]
+        return lineup
+
+    @functools.cached_property
+    def _scores(self) -> Table:
+        result = scores.score(
+            self.config.env.built,
+            self._lineup,
+            None,
+            scores.EPISODES,
+            _RANKING_SEED,
+            False,
+            scores.STEP_CAP,
+        )
+        return dict(result["teams"])
+
+
+def lineup_of(run: Trained) -> Lineup:
+    """Every member of every team."""
+    return run._lineup

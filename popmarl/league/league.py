@@ -45,7 +45,6 @@ class League:
     snapshots: int
     snapshot_rounds: int  # rounds between snapshots
     groups: int  # opponents that a member meets in a round
-    live_share: float  # of draws, kept for live members whatever the matchmaker says
     decay: float
 
     @property
@@ -67,9 +66,7 @@ class League:
 
         weights = jnp.where(rivals.filled & (weights > 0), weights, 0.0)
         weights = jnp.where(weights.sum() > 0, weights, rivals.filled)
-        chances = (1 - self.live_share) * weights / weights.sum()
-        chances += self.live_share * rivals.live / self.population
-        slots = jax.random.categorical(key, jnp.log(chances), shape=(self.groups,))
+        slots = jax.random.categorical(key, jnp.log(weights), shape=(self.groups,))
         return Opponent(take(rivals.policies, slots), slots, rivals.born[slots]), matching
 
     def credit(self, state: LeagueState, side: int, met: Opponent, results: Payoff) -> Payoff:

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.experience import Tree
+from popmarl.settings import Share
 
 
 class Candidates(NamedTuple):
@@ -53,11 +54,15 @@ class Pfsp(Matchmaker):
     """Prioritised fictitious self-play, from AlphaStar (Vinyals et al., 2019).
 
     With x the win rate, `hard` weighs (1 − x)², and so seeks out the opponents that still win.
-    `even` weighs x(1 − x), and so seeks out equals.
+    `even` weighs x(1 − x), and so seeks out equals. `live_share` of the draws go to live members
+    instead, whatever their weight.
     """
 
     weighting: Literal["hard", "even"] = "hard"
+    live_share: Share = 0.0
 
     def weigh(self, state: Tree, candidates: Candidates) -> tuple[Array, Tree]:
-        x = candidates.win_rate
-        return ((1 - x) ** 2 if self.weighting == "hard" else x * (1 - x)), state
+        x, live = candidates.win_rate, candidates.live
+        priority = candidates.filled * ((1 - x) ** 2 if self.weighting == "hard" else x * (1 - x))
+        reserved = self.live_share * priority.sum() * live / live.sum()
+        return (1 - self.live_share) * priority + reserved, state

@@ -47,7 +47,6 @@ class LeagueSettings:
     snapshots: Annotated[Whole, Field(ge=2, le=_MAX_SLOTS)] = 32
     snapshot_every: Steps | None = None
     groups: Count | None = None
-    live_share: Share = 0.0
     decay: Share = 0.9
 
 

@@ -20,7 +20,6 @@ def make_rounds(config: Config, device_setting: int | str) -> Rounds:
             snapshots=settings.snapshots,
             snapshot_rounds=rounds_in(config, settings.snapshot_every),
             groups=settings.groups or 1,
-            live_share=settings.live_share,
             decay=settings.decay,
         )
     placement = Placement(config.population, devices.choose(device_setting, config.population))

@@ -58,13 +58,13 @@ class Rounds:
     ) -> None:
         self._league, self.placement = league, placement
         self.shardings = placement.shardings(_STATE_SPECS)
-        self._populations: dict[str, Population] = {}
+        self.populations: dict[str, Population] = {}
         seats = [Seat(team, learner) for team, learner in zip(env.teams, learners, strict=True)]
         for side, (seat, learner) in enumerate(zip(seats, learners, strict=True)):
             rival = seats[1 - side] if league else None
             rollout = Rollout(env, seat, rival, league, learner.num_envs, learner.rollout_length)
             updates = steps_per_round(learners) // steps_per_round([learner])
-            self._populations[seat.team.name] = Population(side, learner, rollout, updates)
+            self.populations[seat.team.name] = Population(side, learner, rollout, updates)
 
     def init(self, key: Array) -> State:
         """The state before the first round."""
@@ -98,7 +98,7 @@ class Rounds:
 
     def _round_on_device(self, state: State) -> tuple[State, Report]:
         members, outcomes = {}, {}
-        for name, population in self._populations.items():
+        for name, population in self.populations.items():
             members[name], outcomes[name] = map_batches(
                 functools.partial(population.take_round, standing=state.league, now=state.rounds),
                 state.members[name],
@@ -109,8 +109,8 @@ class Rounds:
             outcomes = self.placement.gather(outcomes)
             rounds, league, snapshots = state.rounds + 1, state.league, None
             if self._league and league:
-                policies = [outcomes[name].policy for name in self._populations]
-                results = [outcomes[name].results for name in self._populations]
+                policies = [outcomes[name].policy for name in self.populations]
+                results = [outcomes[name].results for name in self.populations]
                 league, snapshots = self._league.close_round(league, policies, results, rounds)
 
         metrics = {name: outcome.metrics for name, outcome in outcomes.items()}
@@ -119,9 +119,9 @@ class Rounds:
 
     def _init_on_device(self, arguments: tuple[Array, Array]) -> State:
         numbers, key = arguments
-        blanks = [population.blank_policy() for population in self._populations.values()]
+        blanks = [population.blank_policy() for population in self.populations.values()]
         members, policies = {}, []
-        for name, population in self._populations.items():
+        for name, population in self.populations.items():
             rival_policy = blanks[::-1][population.side]
             members[name] = jax.vmap(population.init, (0, None, None))(numbers, key, rival_policy)
             policies.append(jax.vmap(population.learner.policy)(members[name].learner))

@@ -1,0 +1,60 @@
+import itertools
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from popmarl import UserError, check_env, make_env
+from popmarl.runs.components import ENVS
+from tests.toys import Duel, Errand, Ticker
+
+
+@pytest.mark.parametrize("name", ENVS.built_in)
+def test_every_environment_keeps_the_contract(name):
+    check_env(make_env(name))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"size": 4, "hiders": 1, "seekers": 1, "boxes": 0, "ramps": 0, "preparation_steps": 0},
+        {"size": 16, "hiders": 3, "seekers": 1, "boxes": 4, "ramps": 2},
+    ],
+)
+def test_hide_and_seek_keeps_it_at_the_ends_of_its_options(options):
+    check_env(make_env("hide_and_seek/quadrant", **options))
+
+
+@pytest.mark.parametrize("env", [Ticker(), Errand(), Duel()])
+def test_the_toys_keep_it(env):
+    check_env(env)
+
+
+def left(seen, **changes):
+    return seen | {"left": seen["left"]._replace(**changes)}
+
+
+calls = itertools.count()
+FAULTS = {
+    r"view must be float32\[2, 3\]": ("observe", lambda x: left(x, view=jnp.zeros((2, 4)))),
+    "needs a legal action": ("observe", lambda x: left(x, legal=jnp.zeros((2, 7), bool))),
+    "finite and within": ("observe", lambda x: left(x, view=jnp.full((2, 3), jnp.nan))),
+    "same keys": ("observe", lambda x: left(x, view=jnp.ones((2, 3)) * next(calls))),
+    "rewards": ("step", lambda x: x._replace(rewards={"left": 0.0, "right": 0.0})),
+    "terminated must be bool": ("step", lambda x: x._replace(terminated=jnp.float32(0))),
+    "state after a step": ("step", lambda x: x._replace(state=x.state | {"switched": 0.0})),
+    "popmarl.Step": ("step", tuple),
+    "from 0 to 1": ("outcome", lambda x: x - 2),
+    "must be a scalar": ("statistics", lambda x: {"many": jnp.zeros(2)}),
+    "statistic 'bad' must be finite": ("statistics", lambda x: {"bad": jnp.float32(jnp.inf)}),
+    "render must give": ("render", lambda x: np.zeros((4, 4))),
+}
+
+
+@pytest.mark.parametrize(("message", "fault"), FAULTS.items(), ids=list(FAULTS))
+def test_a_broken_environment_is_caught(message, fault):
+    method, spoil = fault
+    sound = getattr(Duel, method, lambda *_: None)
+    broken = type("Broken", (Duel,), {method: lambda *arguments: spoil(sound(*arguments))})
+    with pytest.raises(UserError, match=message):
+        check_env(broken(), steps=20)

@@ -1,0 +1,17 @@
+import jax
+import jax.numpy as jnp
+import pytest
+
+from popmarl.batching import CPU_ROWS, if_any, map_batches
+
+
+@pytest.mark.parametrize(("flags", "ran"), [([[0, 0], [0, 0]], 0), ([[0, 0], [0, 1]], 1)])
+def test_if_any_is_one_branch_for_all_of_a_nested_vmap(flags, ran):
+    branch = jax.vmap(jax.vmap(lambda flag: if_any(flag, lambda: 1, 0)))
+    assert branch(jnp.array(flags, bool)).tolist() == [[ran] * 2] * 2
+    assert "cond" in str(jax.make_jaxpr(branch)(jnp.array(flags, bool)))
+
+
+@pytest.mark.parametrize("rows", [1, CPU_ROWS // 3, 2 * CPU_ROWS])
+def test_map_batches_keeps_the_order_for_any_batch(rows):
+    assert map_batches(jnp.square, jnp.arange(6), rows).tolist() == [0, 1, 4, 9, 16, 25]

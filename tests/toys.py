@@ -1,0 +1,134 @@
+"""Tiny games and learners whose right answers are known, written on the public protocols."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from popmarl import Box, Choice, Discrete, Observation, Step, Team, configure
+
+HORIZON = 5
+
+
+def seen_by(team, view, active=True, legal=True):
+    return Observation(
+        jnp.broadcast_to(view, (team.size, *team.view.shape)).astype(jnp.float32),
+        jnp.broadcast_to(jnp.asarray(legal), (team.size, team.actions.size)),
+        jnp.broadcast_to(active, (team.size,)),
+    )
+
+
+@dataclass(frozen=True)
+class Ticker:
+    """Reward 1 a step for five steps. Then a time limit, or with a visible clock a termination."""
+
+    clock: bool = False
+    endless: bool = False
+    teams: ClassVar = (Team("player", 1, Box((HORIZON + 1,)), Discrete(2)),)
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def observe(self, state):
+        return {"player": seen_by(self.teams[0], jax.nn.one_hot(state * self.clock, HORIZON + 1))}
+
+    def step(self, state, actions, key):
+        end = (state + 1 >= HORIZON) & (not self.endless)
+        return Step(state + 1, {"player": jnp.ones(1)}, end & self.clock, end & (not self.clock))
+
+    def statistics(self, state):
+        return {}
+
+
+@dataclass(frozen=True)
+class Errand:
+    """An agent acts once, with action 0 illegal, and sits out three steps. Action 2 then pays."""
+
+    teams: ClassVar = (Team("player", 2, Box((1,)), Discrete(3)),)
+
+    def reset(self, key):
+        return {"time": jnp.int32(0), "chosen": jnp.zeros(2, jnp.int32), "key": key}
+
+    def observe(self, state):
+        return {"player": seen_by(self.teams[0], 1.0, state["time"] == 0, [False, True, True])}
+
+    def step(self, state, actions, key):
+        chosen = jnp.where(state["time"] == 0, actions["player"], state["chosen"])
+        end = state["time"] == 3
+        reward = (end & (chosen == 2)).astype(jnp.float32)
+        state = {"time": state["time"] + 1, "chosen": chosen, "key": key}
+        return Step(state, {"player": reward}, end, jnp.bool(False))
+
+    def statistics(self, state):
+        return {"illegal": (state["chosen"] == 0).any().astype(jnp.float32)}
+
+
+@dataclass(frozen=True)
+class Duel:
+    """Teams of 2 and 3, in episodes that end at random. `right` wins if it opened with an odd action."""
+
+    statistic: str = "switched"
+    teams: ClassVar = (
+        Team("left", 2, Box((3,)), Discrete(7)),
+        Team("right", 3, Box((3,)), Discrete(11)),
+    )
+
+    def reset(self, key):
+        view = jax.random.normal(key, (3,))
+        return {"view": view, "opening": jnp.full(2, -1), "switched": jnp.bool(False)}
+
+    def observe(self, state):
+        return {team.name: seen_by(team, state["view"]) for team in self.teams}
+
+    def step(self, state, actions, key):
+        played = jnp.stack([actions["left"][0], actions["right"][0]])
+        opening = jnp.where(state["opening"] < 0, played, state["opening"])
+        switched = state["switched"] | (played[1] != opening[1])
+        reward = (actions["left"].mean() - actions["right"].mean()) / 10
+        return Step(
+            {"view": state["view"][::-1], "opening": opening, "switched": switched},
+            {"left": jnp.full(2, reward), "right": jnp.full(3, -reward)},
+            jax.random.bernoulli(key, 0.2),
+            jnp.bool(False),
+        )
+
+    def outcome(self, state):
+        return 1.0 - state["opening"][1] % 2
+
+    def statistics(self, state):
+        return {self.statistic: state["switched"], "opening": state["opening"][1]}
+
+
+@dataclass(frozen=True)
+class Counter:
+    """Plays the number of updates that it has had. Its memory counts its decisions."""
+
+    num_envs: int = 12
+    rollout_length: int = 3
+    hyperparameters: ClassVar = {}
+
+    def init(self, team, key):
+        return jnp.int32(0)
+
+    def policy(self, state):
+        return state
+
+    def blank_memory(self, team):
+        return jnp.int32(0)
+
+    def act(self, team, policy, memory, observation, key, greedy):
+        return Choice(jnp.full(observation.active.shape, policy % team.actions.size), memory + 1)
+
+    def update(self, team, state, trajectory, hyper, key):
+        return state + 1, {"updates": state + 1.0}
+
+
+SMALL_PPO = {"num_envs": 8, "rollout_length": 5, "epochs": 1, "minibatches": 2}
+SMALL_PPO["network"] = {"hidden": [13]}
+
+
+def duel(**overrides):
+    """Settings for a PPO league on `Duel`, in rounds of 40 steps."""
+    base = configure(env=Duel, learner=SMALL_PPO, league={"snapshots": 3, "snapshot_every": 80})
+    return configure(base, **overrides)

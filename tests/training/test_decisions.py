@@ -1,0 +1,34 @@
+import jax.numpy as jnp
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from popmarl import Choice, Observation
+from popmarl.training.decisions import decision, follow
+
+steps = st.tuples(st.booleans(), st.integers(-9, 9), st.sampled_from([None, None, "end", "limit"]))
+
+
+def seen(label, active):
+    return Observation(jnp.full((1, 1), label), jnp.ones((1, 1, 2), bool), jnp.full((1, 1), active))
+
+
+@given(script=st.lists(steps, min_size=1, max_size=12))
+def test_each_decision_gets_the_rewards_until_the_next_one_or_the_end(script):
+    script = [*script, (False, 0, "end"), (False, 0, None)]
+    held, found = decision(seen(-1, False), (), Choice(jnp.zeros((1, 1), int))), []
+    for time, (active, reward, ending) in enumerate(script[:-1]):
+        made = decision(seen(time, active), (), Choice(jnp.full((1, 1), 100 + time)))
+        after = seen(time + 1, script[time + 1][0])
+        flags = jnp.array([ending == "end"]), jnp.array([ending is not None])
+        held, step = follow(held, made, jnp.full((1, 1), reward), after, *flags)
+        if step.valid.item():
+            fields = step.observation.view, step.action, step.reward, step.discount, step.last
+            found.append([x.item() for x in (*fields, step.next_observation.view)])
+
+    expected = []
+    for start in np.flatnonzero([active for active, _, _ in script]):
+        end = next(t for t in range(start, len(script)) if script[t][2] or script[t + 1][0])
+        total, ending = sum(r for _, r, _ in script[start : end + 1]), script[end][2]
+        expected.append([start, 100 + start, total, ending != "end", ending is not None, end + 1])
+    assert found == expected

@@ -1,0 +1,30 @@
+import jax
+import numpy as np
+
+from popmarl.training.acting import Seat
+from popmarl.training.rollout import Rollout
+from tests.toys import Counter, Errand, Ticker
+
+
+def play(env, length):
+    rollout = Rollout(env, Seat(env.teams[0], Counter()), None, None, num_envs=3, length=length)
+    policy = np.int32(2)
+    return jax.jit(rollout.play)(rollout.init(policy, None), policy, jax.random.key(0))
+
+
+def test_the_learner_gets_the_observation_from_before_the_reset():
+    _, steps, tally = play(Ticker(clock=True), 7)
+    assert steps.observation.view[:, 0, 0].argmax(-1).tolist() == [0, 1, 2, 3, 4, 0, 1]
+    assert steps.next_observation.view[:, 0, 0].argmax(-1).tolist() == [1, 2, 3, 4, 5, 1, 2]
+    assert tally.episodes["episode_length"] == (15, 3)
+
+
+def test_memory_is_blank_at_the_first_decision_of_each_episode():
+    assert play(Ticker(), 7)[1].memory[:, 0, 0].tolist() == [0, 1, 2, 3, 4, 0, 1]
+
+
+def test_an_inactive_agent_keeps_its_memory_and_makes_no_transition():
+    games, steps, _ = play(Errand(), 7)
+    assert (games.memory == 1).all()
+    assert steps.valid[:, 0, 0].tolist() == [0, 0, 0, 1, 0, 0, 0]
+    assert (steps.reward[3] == 1).all()

@@ -1,0 +1,126 @@
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from popmarl import Trainer, configure
+from popmarl.batching import take
+from popmarl.runs.trainer import make_rounds
+from tests.toys import Counter, Duel, duel
+
+
+def play(config, count):
+    rounds = make_rounds(config, config.devices)
+    state = jax.jit(rounds.init)(jax.random.key(config.seed))
+    state, reports = jax.jit(rounds.scan)(state, count)
+    return rounds.to_host(state), take(jax.device_get(reports), slice(count))
+
+
+def assert_close(a, b):
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, rtol=1e-4, atol=1e-5), a, b)
+
+
+@functools.cache
+def three_rounds(population, devices):
+    spread = {"learning_rate": {"log_uniform": [1e-3, 1e-2]}}
+    return play(duel(population=population, devices=devices, learner=spread), 3)
+
+
+@pytest.mark.parametrize("population", [3, 4])
+@pytest.mark.parametrize("devices", [2, 4])
+def test_three_rounds_agree_on_any_number_of_devices(population, devices):
+    state, reports = three_rounds(population, devices)
+    assert reports.snapshots.taken.tolist() == [False, True, False]
+    assert reports.metrics["left"]["entropy"].total.shape == (3, population)
+    assert state.league.payoff.games.sum() > 0
+    assert_close((state, reports), three_rounds(population, 1))
+
+
+def test_three_rounds_of_tiny_hide_and_seek_agree_on_one_device_and_four():
+    env = {"size": 5, "seekers": 1, "preparation_steps": 2, "seeking_steps": 3}
+    learner = {"num_envs": 8, "rollout_length": 7, "minibatches": 2, "optimizer": "adam"}
+    config = configure("hide-and-seek", population=3, env=env, learner=learner)
+    config = configure(config, league={"snapshot_every": 100}, learner={"network.hidden": [13]})
+    assert_close(*(play(configure(config, devices=devices), 3) for devices in (1, 4)))
+
+
+def test_a_members_start_does_not_depend_on_the_populations_size():
+    small, large = (three_rounds(n, 1)[0].members for n in (3, 4))
+    for team in ("left", "right"):
+        assert np.array_equal(small[team].key, large[team].key[:3])
+        assert_close(small[team].hyperparameters, take(large[team].hyperparameters, slice(3)))
+    assert len(np.unique(np.concatenate([large["left"].key, large["right"].key]), axis=0)) == 8
+
+
+def test_each_device_holds_only_its_own_members():
+    state = Trainer(duel(population=4, devices=2)).init()
+    for leaf in jax.tree.leaves(state.members):
+        assert [len(shard.data) for shard in leaf.addressable_shards] == [2, 2]
+
+
+def test_the_scan_for_the_preset_holds_no_host_callback():
+    rounds = make_rounds(configure("hide-and-seek"), 2)
+    state = jax.eval_shape(rounds.init, jax.random.key(0))
+    program = jax.jit(rounds.scan).lower(state, 1).as_text()
+    assert "all_gather" in program
+    for word in ("callback", "infeed", "outfeed", "stablehlo.send", "stablehlo.recv"):
+        assert word not in program
+
+
+@functools.cache
+def counters(matchmaking):
+    league = {"matchmaking": matchmaking, "snapshots": 3, "snapshot_every": 36, "groups": 2}
+    return play(configure(env=Duel, learner=Counter, league=league, devices=1), 60)
+
+
+def test_an_opponent_stays_the_same_for_a_whole_episode():
+    """`right` changes its action every round, and its snapshots are overwritten every round."""
+    metrics = counters("uniform")[1].metrics
+    assert metrics["left"]["switched"].weight.sum() > 100
+    assert metrics["left"]["switched"].total.sum() == 0
+    assert metrics["right"]["switched"].total.sum() > 100  # in its own games it learns as it goes
+
+
+def test_a_result_is_credited_to_the_opponent_that_played():
+    state, _ = counters("uniform")
+    wins, games = (x[:2, 2:].sum(0) for x in state.league.payoff)
+    left_should_win = state.league.archives[1].policies[2:] % 11 % 2 == 0
+    met = games > 0
+    assert set(left_should_win[met]) == {False, True}
+    np.testing.assert_allclose(wins[met] / games[met], left_should_win[met], atol=1e-6)
+
+
+def test_statistics_come_only_from_games_between_live_members():
+    def share_measured(matchmaking):
+        metrics = counters(matchmaking)[1].metrics["left"]
+        return metrics["opening"].weight.sum() / metrics["episode_return"].weight.sum()
+
+    assert share_measured("latest") == 1
+    assert share_measured("uniform") == pytest.approx(2 / 5, abs=0.15)
+
+
+def test_teams_update_at_their_own_rates_within_a_round():
+    teams = {"right": {"learner": {"num_envs": 4, "rollout_length": 1}}}
+    state, _ = play(configure(env=Duel, learner=Counter, teams=teams, population=1), 2)
+    assert (state.members["left"].learner, state.members["right"].learner) == (2, 18)
+
+
+def test_a_members_own_hyperparameters_drive_its_updates():
+    trainer = Trainer(duel(learner={"learning_rate": [0, 0.01]}))
+    before = trainer.init()
+    after, _ = trainer.round(before)
+    old, new = (jax.tree.leaves(s.members["left"].learner.params) for s in (before, after))
+    assert all(np.array_equal(a[0], b[0]) for a, b in zip(old, new, strict=True))
+    assert not any(np.array_equal(a[1], b[1]) for a, b in zip(old, new, strict=True))
+
+
+def test_a_researcher_can_vmap_the_trainer_over_seeds():
+    trainer = Trainer(configure(env=Duel, learner=Counter, devices=2))
+
+    def episodes(key):
+        return trainer.round(trainer.init(key))[1].metrics["left"]["episode_length"].total
+
+    keys = jax.random.split(jax.random.key(0), 2)
+    assert np.array_equal(jax.vmap(episodes)(keys), jnp.stack([episodes(key) for key in keys]))

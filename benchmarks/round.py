@@ -33,7 +33,7 @@ from popmarl.training.placement import BY_MEMBER
 from popmarl.training.round import Rounds, State
 
 TURNS = 15
-ROUNDS_PER_TURN = 4
+ROUNDS_PER_TURN = 8  # about as many as training asks for in one call
 MATRIX_SIDES = (256, 512, 1024)  # the fastest counts as the machine's rate
 MATRIX_FLOP = 2**34  # for each side, in a turn
 
@@ -95,7 +95,7 @@ def stage_jobs(rounds: Rounds, state: State) -> tuple[dict[str, list[Job]], floa
 
 
 def used(play: Callable[..., Any]) -> Callable[..., Any]:
-    """A rollout without the one output that PPO never reads, as the compiler makes it in a round."""
+    """A rollout without the one output that PPO never reads, which a round never stores."""
 
     def trimmed(*arguments: Any) -> Any:
         games, steps, tally = play(*arguments)
@@ -148,7 +148,7 @@ def serve(pipe: Connection, source: str, words: list[str], staged: bool) -> None
     rounds = make_rounds(config, 1 if staged else config.devices)
     state = jax.jit(rounds.init)(jax.random.key(0))
     began = time.perf_counter()
-    scan = jax.jit(rounds.scan, donate_argnums=0).lower(state, np.int32(1)).compile()
+    scan = rounds.lower_scan(state).compile()
     facts = {
         "compile": time.perf_counter() - began,
         "devices": rounds.placement.mesh.size,

@@ -27,7 +27,7 @@ def map_batches(function: Callable[[Tree], T], items: Tree, rows_each: int) -> T
     """`vmap(function)(items)`, taking only `cpu_batch` items at once."""
     count = len(jax.tree.leaves(items)[0])
     at_once = cpu_batch(count, rows_each)
-    if at_once == count:
+    if at_once == count > 1:
         return jax.vmap(function)(items)
     mapped: T = jax.lax.map(function, items, batch_size=at_once if at_once > 1 else None)
     return mapped

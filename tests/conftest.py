@@ -1,11 +1,23 @@
 import os
 
 import jax
+import pytest
 from hypothesis import settings
+from jax.experimental.compilation_cache import compilation_cache
 
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 jax.config.update("jax_num_cpu_devices", 4)
 
+# Tests are small, so their time goes into compiling. Subprocesses compile as users do.
+jax.config.update("jax_disable_most_optimizations", True)
+
 settings.register_profile("quick", deadline=None, derandomize=True, max_examples=25, database=None)
 settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _compile_equal_programs_once(tmp_path_factory):
+    jax.config.update("jax_compilation_cache_dir", str(tmp_path_factory.mktemp("compiled")))
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.2)
+    compilation_cache.reset_cache()

@@ -26,7 +26,9 @@ class Categorical(NamedTuple):
         totals = [probs[..., 0]]
         for action in range(1, probs.shape[-1]):
             totals.append(totals[-1] + probs[..., action])
-        return sum((total < draw * totals[-1] for total in totals), start=jnp.int32(0))
+        return sum(
+            (total < draw * totals[-1] for total in totals), start=jnp.zeros(draw.shape, jnp.int32)
+        )
 
     def mode(self) -> Array:
         return self.log_probs.argmax(-1)

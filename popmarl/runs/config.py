@@ -21,6 +21,10 @@ Text: TypeAlias = Annotated[str, Field(coerce_numbers_to_str=True)]
 Steps: TypeAlias = Annotated[Whole, Field(ge=1)]
 
 
+class Derived(int):
+    """A value that the user left open. A changed copy of the settings works it out anew."""
+
+
 def _seeds(value: Any) -> int | tuple[int, ...]:
     seeds = value if isinstance(value, list | tuple) else [value]
     if not seeds or not all(type(seed) is int and seed in _SEEDS for seed in seeds):
@@ -107,7 +111,7 @@ def round_steps(config: Config) -> int:
     return steps_per_round(learners(config).values())
 
 
-def to_table(value: Any, *, with_code: bool = False) -> Any:
+def to_table(value: Any, *, with_code: bool = False, derived: bool = True) -> Any:
     """Settings as plain tables. `with_code` keeps the user's objects in place of their labels."""
     if isinstance(value, Component):
         value = {"name": value.named if with_code else value.name, **value.options}
@@ -116,6 +120,10 @@ def to_table(value: Any, *, with_code: bool = False) -> Any:
     ):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
-        kept: Table = {k: to_table(v, with_code=with_code) for k, v in value.items()}
+        kept: Table = {
+            k: to_table(v, with_code=with_code, derived=derived) for k, v in value.items()
+        }
         return {k: v for k, v in kept.items() if v is not None and (k, v) != ("teams", {})}
+    if isinstance(value, Derived):
+        return int(value) if derived else None
     return list(value) if isinstance(value, tuple) else value

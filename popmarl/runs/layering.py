@@ -4,10 +4,12 @@ import fnmatch
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from popmarl.errors import UserError
 from popmarl.hyperparameters import FORMS
 from popmarl.runs.components import as_table, label
 from popmarl.runs.sources import Table
 
+_MAX_DEPTH = 16
 _COMPONENTS = ("env", "learner", "teams.*.learner", "league.matchmaking")
 
 
@@ -39,6 +41,10 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, A
 
 def _nested(table: Mapping[str, Any], prefix: str) -> Table:
     """The table with no dotted keys, and with every component in its long form."""
+    if prefix.count(".") > _MAX_DEPTH:
+        raise UserError(
+            f"{prefix}.. is nested too deeply. Settings have at most {_MAX_DEPTH} levels."
+        )
     nested: Table = {}
     for dotted, value in table.items():
         key, dot, rest = str(dotted).partition(".")

@@ -51,8 +51,7 @@ def train_in(folder: Folder, config: Config, console: Console) -> bool:
 
     # Tracing finds the last kinds of mistake, so it comes before anything is written or compiled.
     start = jax.jit(rounds.init, out_shardings=rounds.shardings).lower(first_key(config))
-    scan = jax.jit(rounds.scan, in_shardings=(rounds.shardings, None), donate_argnums=0)
-    lowered = scan.lower(start.out_info, np.int32(1))
+    lowered = rounds.lower_scan(start.out_info)
     check_names(lowered.out_info[1])
     statistics = jax.eval_shape(lambda key: env.statistics(env.reset(key)), first_key(config))
 

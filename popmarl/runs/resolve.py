@@ -15,6 +15,7 @@ from popmarl.runs import components
 from popmarl.runs.components import ENVS, LEARNERS, MATCHMAKERS, Component
 from popmarl.runs.config import (
     Config,
+    Derived,
     TeamSettings,
     device_count,
     learners,
@@ -42,7 +43,7 @@ def configure(source: str | Path | Config | None = None, /, **overrides: Any) ->
     `**{"league.snapshots": 8}`.
     """
     if isinstance(source, Config):
-        table = to_table(source, with_code=True)
+        table = to_table(source, with_code=True, derived=False)
     else:
         table = {} if source is None else read_source(source)
     return resolve(table, overrides)
@@ -116,10 +117,10 @@ def _with_intervals(config: Config) -> Config:
     sizes = (learner.num_envs for learner in learners(config).values())
     league = replace(
         league,
-        groups=league.groups or math.gcd(_GROUPS, *sizes),
-        snapshot_every=league.snapshot_every or _SNAPSHOT_ROUNDS * steps,
+        groups=league.groups or Derived(math.gcd(_GROUPS, *sizes)),
+        snapshot_every=league.snapshot_every or Derived(_SNAPSHOT_ROUNDS * steps),
     )
-    every = log.every or -(-rounds_in(config, config.steps) // log.points) * steps
+    every = log.every or Derived(-(-rounds_in(config, config.steps) // log.points) * steps)
     return replace(config, league=league, log=replace(log, every=every))
 
 

@@ -9,7 +9,7 @@ from popmarl.runs.components import is_users_code
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.folder import Folder
 from popmarl.runs.layering import flatten, is_component, overlay
-from popmarl.runs.resolve import configure, resolve
+from popmarl.runs.resolve import resolve
 from popmarl.runs.sources import Table
 
 _RESUMABLE = ("steps", "devices", "log.*", "checkpoint.*")
@@ -31,7 +31,9 @@ def open_config(folder: Folder, trust: bool, given: Mapping[str, Any]) -> Config
 
 def changed(config: Config, overrides: Mapping[str, Any]) -> Config:
     """The settings of a run that has started, with the changes that `resume` allows."""
-    return _require_resumable(to_table(config), configure(config, **overrides))
+    return _require_resumable(
+        to_table(config), resolve(to_table(config, with_code=True), overrides)
+    )
 
 
 def _require_resumable(stored: Table, config: Config) -> Config:

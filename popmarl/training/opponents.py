@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import CPU_ROWS, if_any, map_batches, select
+from popmarl.batching import if_any, select
 from popmarl.experience import Observation, Tree
 from popmarl.league.league import Opponent
 from popmarl.training.acting import Seat
@@ -64,12 +64,13 @@ def act(
 ) -> tuple[Opponents, Array]:
     """Every game's opponent acts: [env, agent]."""
     groups, inputs = opponents.groups, (opponents.memory, observation)
-    grouped = jax.tree.map(lambda x: x.reshape(groups, len(x) // groups, *x.shape[1:]), inputs)
+    memories, observations = jax.tree.map(
+        lambda x: x.reshape(groups, len(x) // groups, *x.shape[1:]), inputs
+    )
     keys = jax.random.split(key, groups)
 
     def choose(opponent: Opponent) -> tuple[Array, Tree]:
-        # A CPU multiplies several matrices faster one by one than as a batch.
-        choice = map_batches(lambda x: seat.act(*x), (opponent.policy, *grouped, keys), CPU_ROWS)
+        choice = jax.vmap(seat.act)(opponent.policy, memories, observations, keys)
         action, memory = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), choice[:2])
         return action, memory
 

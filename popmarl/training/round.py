@@ -26,6 +26,8 @@ from popmarl.training.population import Member, Population
 from popmarl.training.rollout import Rollout
 
 MAX_ROUNDS_PER_CALL = 256
+# By default XLA orders a CPU program for several threads, which here have devices of their own.
+_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 class State(NamedTuple):
@@ -95,6 +97,16 @@ class Rounds:
         reports = tile(zeros_of(one_round, state)[1], MAX_ROUNDS_PER_CALL)
         scanned: tuple[State, Report] = jax.lax.fori_loop(0, count, step, (state, reports))
         return scanned
+
+    def lower_scan(self, state: State) -> jax.stages.Lowered:
+        """`scan`, traced for states like this one. The compiled program uses up its state."""
+        scan = jax.jit(
+            self.scan,
+            in_shardings=(self.shardings, None),
+            donate_argnums=0,
+            compiler_options=_CPU_OPTIONS if jax.default_backend() == "cpu" else None,
+        )
+        return scan.lower(state, jax.ShapeDtypeStruct((), jnp.int32))
 
     def _round_on_device(self, state: State) -> tuple[State, Report]:
         members, outcomes = {}, {}

@@ -63,7 +63,7 @@ def test_each_device_holds_only_its_own_members():
 def test_the_scan_for_the_preset_holds_no_host_callback():
     rounds = make_rounds(configure("hide-and-seek"), 2)
     state = jax.eval_shape(rounds.init, jax.random.key(0))
-    program = jax.jit(rounds.scan).lower(state, 1).as_text()
+    program = rounds.lower_scan(state).as_text()
     assert "all_gather" in program
     for word in ("callback", "infeed", "outfeed", "stablehlo.send", "stablehlo.recv"):
         assert word not in program
@@ -71,7 +71,7 @@ def test_the_scan_for_the_preset_holds_no_host_callback():
 
 @functools.cache
 def counters(matchmaking):
-    league = {"matchmaking": matchmaking, "snapshots": 3, "snapshot_every": 36, "groups": 2}
+    league = {"matchmaking": matchmaking, "snapshots": 8, "snapshot_every": 36, "groups": 2}
     return play(configure(env=Duel, learner=Counter, league=league, devices=1), 60)
 
 
@@ -98,7 +98,7 @@ def test_statistics_come_only_from_games_between_live_members():
         return metrics["opening"].weight.sum() / metrics["episode_return"].weight.sum()
 
     assert share_measured("latest") == 1
-    assert share_measured("uniform") == pytest.approx(2 / 5, abs=0.15)
+    assert share_measured("uniform") == pytest.approx(2 / 10, abs=0.1)
 
 
 def test_teams_update_at_their_own_rates_within_a_round():

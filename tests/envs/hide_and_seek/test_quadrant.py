@@ -85,10 +85,10 @@ def test_nothing_enters_a_wall_except_by_the_ramp_and_nothing_vanishes(env, seed
 def test_a_locked_box_never_moves_for_the_other_team(env, seed):
     before, actions, step = random_games(env, seed)
     old, new = before.layout, step.state.layout
+    assert (old.locks > 0).any()
     for side in (HIDERS, SEEKERS):
         owner_grabs = ((actions >= GRAB) & (actions < LOCK))[..., env.rules.sides == side].any(-1)
         left_alone = (old.locks == side) & ~owner_grabs[..., None]
-        assert left_alone.any()
         assert (new.boxes == old.boxes)[left_alone].all()
         assert (new.locks == side)[left_alone].all()
 

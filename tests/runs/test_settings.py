@@ -1,0 +1,176 @@
+import codecs
+import dataclasses
+import re
+from pathlib import Path
+
+import pytest
+
+from popmarl import Config, UserError, configure, make_env
+from popmarl.runs.components import KINDS
+from popmarl.runs.config import CheckpointSettings, LeagueSettings, LogSettings, learners
+from popmarl.runs.sources import MAX_FILE_BYTES, parse_overrides, presets
+from tests.toys import Counter, Duel, Ticker
+
+
+def typed(line, source="hide-and-seek"):
+    return configure(source, **parse_overrides(line.split()))
+
+
+@pytest.mark.parametrize("preset", presets())
+def test_a_resolved_file_gives_the_same_settings(preset, tmp_path):
+    config = typed("teams.seekers.learner.epochs=3 learner.clip.grid=[0.1,0.2]", preset)
+    (tmp_path / "config.toml").write_text(config.to_toml())
+    assert configure(tmp_path / "config.toml") == config
+
+
+def test_dotted_keys_and_tables_say_the_same():
+    config = configure("hide-and-seek", steps=20_000_000, learner={"network": {"hidden": [32]}})
+    assert typed("steps=2e7 learner.network.hidden=[32]") == config
+    assert (config.steps, config.learner.built.network.hidden) == (20_000_000, (32,))
+    assert config.learner.built.optimizer == "muon"
+
+
+def test_an_environment_alone_gets_the_learner_settings_that_learn_it():
+    assert typed("env.name=hide_and_seek/quadrant", None).learner == typed("").learner
+
+
+def test_a_team_differs_only_in_what_it_sets():
+    by_team = learners(typed("learner.epochs=2 teams.seekers.learner.clip=0.1"))
+    assert [(x.epochs, x.clip, x.optimizer) for x in by_team.values()] == [
+        (2, 0.2, "muon"),
+        (2, 0.1, "muon"),
+    ]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_new_name_drops_the_options_of_the_old_one(order):
+    line = " ".join(["learner.name=tests.toys:Counter", "learner.num_envs=8"][::order])
+    assert configure(
+        typed("learner.epochs=2"), **parse_overrides(line.split())
+    ).learner.built == Counter(8)
+    assert typed("league.matchmaking=uniform").league.matchmaking.options == {}
+    assert typed("league.matchmaking=pfsp") == typed("")
+
+
+def test_a_new_spread_replaces_the_old_one():
+    config = configure(typed("learner.clip.uniform=[0.1,0.2]"), learner={"clip": {"grid": [1, 2]}})
+    assert config.learner.built.clip == {"grid": [1, 2]}
+
+
+def test_intervals_that_were_left_open_follow_the_other_settings():
+    config = typed("steps=1228800 log.points=20")
+    assert (config.log.every, config.league.snapshot_every) == (5 * 12288, 10 * 12288)
+    assert configure(config, steps=12288000).log.every == 50 * 12288
+    assert configure(config, learner={"num_envs": 2, "minibatches": 1}).league.groups == 2
+    fixed = configure(config, log={"every": 7})
+    assert configure(fixed, steps=12288000).log.every == 7
+    assert configure(fixed, log={"points": 50}).log.every == 2 * 12288
+
+
+def test_a_built_in_object_is_stored_by_its_name_and_options():
+    config = configure(env=make_env("hide_and_seek/quadrant", size=6))
+    assert config == typed("env.name=hide_and_seek/quadrant env.size=6", None)
+
+
+MISTAKES = {
+    "env.name=hide_and_seek/quadrnt": "Did you mean 'hide_and_seek/quadrant'",
+    "learner.name=pp": "Unknown learner 'pp'",
+    "learner=3": "Unknown learner 3",
+    "league.matchmaking=best": "Choose from: latest, pfsp, uniform",
+    "league.matchmaking.weighting=soft": "should be 'hard' or 'even'",
+    "step=5": "Did you mean 'steps'",
+    "env.hider=1": "Did you mean 'env.hiders'",
+    "learner.network.hiden=[1]": "Did you mean 'learner.network.hidden'",
+    "log.wand=off": "Did you mean 'log.wandb'",
+    "teams.hider.learner.epochs=1": "Did you mean 'hiders'",
+    "teams.hiders.epochs=1": "teams.hiders.learner",
+    "teams.hiders.learner.epochs=0": "teams.hiders.learner.epochs should be greater",
+    "steps": "key=value",
+    "steps=0": "steps should be greater than or equal to 1, but is 0",
+    "steps=1.5": "steps should be a valid integer",
+    "steps=1e18": "steps is more than",
+    "steps.x=1": "steps should be a valid integer",
+    "population=true": "population should be a number",
+    "seed=-1": "seed should be a whole number from 0",
+    "seed=[1,1]": "seed twice",
+    "devices=0": 'should be "auto" or',
+    "log=3": "log should be a table",
+    "league=3": "league should be a table",
+    "teams=3": "teams should be a table",
+    "env.size=17": "env.size should be less than or equal to 16",
+    "env.size=4 env.boxes=5": "Lower boxes or raise size",
+    "env.size=4 env.hiders=5": "don't fit in the 7 cells",
+    "learner.discount=1.5": "learner.discount should be less than or equal to 1",
+    "learner.learning_rate=nan": "finite",
+    "learner.learning_rate=[1,2,3]": "set population=3",
+    "learner.learning_rate.grid=[1,2,3]": "multiple of 3",
+    "learner.learning_rate.log_uniform=[0,1]": "above 0",
+    "learner.learning_rate.uniform=[2,1]": "[low, high]",
+    "learner.learning_rate.normal=[0,1]": "log_uniform",
+    "learner.network.hidden=64": "should be a list",
+    "learner.optimizer=sgd": "'adam', 'rmsprop' or 'muon'",
+    "learner.minibatches=7": "Set minibatches to 4 or 8, or num_envs to 252 or 259",
+    "league.groups=3": "Set league.groups to 2 or 4",
+    "teams.seekers.learner.rollout_length=101 learner.rollout_length=103": "multiple of the other",
+    "env.name=nowhere:Game": "Can't import 'nowhere:Game'",
+    "env.name=tests.toys:Duel env.size=3": "unexpected keyword argument 'size'",
+    "learner.name=tests.toys:Duel": "Implement all of popmarl.Learner",
+}
+
+
+@pytest.mark.parametrize(("line", "message"), MISTAKES.items(), ids=list(MISTAKES))
+def test_a_mistake_gets_one_line_that_names_it(line, message):
+    with pytest.raises(UserError, match=re.escape(message)) as caught:
+        typed(line)
+    assert "\n" not in str(caught.value)
+
+
+def test_mistakes_that_only_python_can_make():
+    with pytest.raises(UserError, match="No environment"):
+        configure()
+    with pytest.raises(UserError, match="is an object"):
+        configure(env={"name": Ticker(), "clock": True})
+    with pytest.raises(UserError, match="can't be stored"):
+        configure(env={"name": Duel, "statistic": object()})
+
+
+TEXT = 'steps = 1e6\n[env]\nname = "hide_and_seek/quadrant"\n[log]\nname = "café"\n'
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [codecs.BOM_UTF8 + TEXT.encode(), TEXT.replace("\n", "\r\n").encode(), TEXT.encode("utf-16")],
+    ids=["byte-order mark", "CRLF", "UTF-16"],
+)
+def test_a_file_as_windows_saves_it_reads_like_a_clean_one(saved, tmp_path):
+    (tmp_path / "my run.toml").write_bytes(saved)
+    expected = typed("steps=1000000 env.name=hide_and_seek/quadrant log.name=café", None)
+    assert configure(tmp_path / "my run.toml") == expected
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [
+        (b"seed = 1\nsteps = = 2\n", "line 2"),
+        (TEXT.encode("cp1252"), "Save it as UTF-8"),
+        (b"#" * (MAX_FILE_BYTES + 1), "over 1 MiB"),
+        (b"a = " + b"[" * 5000, "nested too deeply"),
+        (b"a" + b".a" * 2000 + b" = 1", "nested too deeply"),
+    ],
+    ids=["syntax", "encoding", "size", "depth", "depth of keys"],
+)
+def test_an_unreadable_file_is_refused(saved, message, tmp_path):
+    (tmp_path / "bad.toml").write_bytes(saved)
+    with pytest.raises(UserError, match=message):
+        configure(tmp_path / "bad.toml")
+
+
+def test_the_manual_lists_every_setting_and_name():
+    manual = "".join(
+        p.read_text("utf-8") for p in (Path(__file__).parents[2] / "docs").glob("*.md")
+    )
+    tables = [Config, LeagueSettings, LogSettings, CheckpointSettings]
+    tables += [made for kind in KINDS for made in kind.built_in.values()]
+    words = [field.name for table in tables for field in dataclasses.fields(table)]
+    words += [name for kind in KINDS for name in kind.built_in]
+    assert [word for word in words if not re.search(rf"[`.\[]{word}[`.\]]", manual)] == []

@@ -66,7 +66,7 @@ class Errand:
 
 @dataclass(frozen=True)
 class Duel:
-    """Teams of 2 and 3. Episodes end at random, and `right` wins if it opened with an odd action."""
+    """Teams of 2 and 3. Episodes end at random. `right` wins if it opened with an odd action."""
 
     statistic: str = "switched"
     teams: ClassVar = (

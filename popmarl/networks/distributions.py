@@ -8,6 +8,7 @@ from jax import Array
 
 # Low enough that its probability is exactly 0. Minus infinity would make 0 × log 0 a NaN.
 _ILLEGAL_LOGIT = -1e9
+_MAX_UNROLLED = 32  # actions; with more, the loop in `sample` takes too long to compile
 
 
 class Categorical(NamedTuple):
@@ -21,6 +22,8 @@ class Categorical(NamedTuple):
 
     def sample(self, key: Array) -> Array:
         """Invert the cumulative distribution: one random number per choice, not per action."""
+        if self.log_probs.shape[-1] > _MAX_UNROLLED:
+            return jax.random.categorical(key, self.log_probs)
         probs = jnp.exp(self.log_probs)
         draw = 1.0 - jax.random.uniform(key, probs.shape[:-1])  # in (0, 1]
         totals = [probs[..., 0]]

@@ -1,6 +1,7 @@
 """Where settings come from: presets, TOML files and `key=value` words."""
 
 import codecs
+import datetime
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
@@ -68,8 +69,15 @@ def parse_overrides(words: Iterable[str]) -> Table:
         key, equals, text = word.partition("=")
         if not (equals and key.strip()):
             raise UserError(f"Can't read {word!r} as a setting. Write key=value, as in seed=1.")
-        try:
-            overrides[key.strip()] = tomllib.loads(f"value = {text}")["value"]
-        except (tomllib.TOMLDecodeError, RecursionError):
-            overrides[key.strip()] = text.strip()
+        overrides[key.strip()] = _value_of(text.strip())
     return overrides
+
+
+def _value_of(text: str) -> Any:
+    try:
+        value = tomllib.loads(f"value = {text}")["value"]
+    except (tomllib.TOMLDecodeError, RecursionError):
+        return text
+    # No setting is a date, so one that looks like it is a name. So is text with a "#" in it.
+    is_name = isinstance(value, datetime.date | datetime.time) or ("#" in text and '"' not in text)
+    return text if is_name else value

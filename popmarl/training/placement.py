@@ -25,6 +25,17 @@ class Placement:
         self.mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
         self.members = np.minimum(np.arange(per_device * len(devices)), population - 1)
 
+    @property
+    def compiler_options(self) -> dict[str, Any]:
+        """By default XLA plans a CPU program for many threads, but here each core is a device."""
+        if jax.default_backend() != "cpu":
+            return {}
+        options: dict[str, Any] = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
+        if self.mesh.size == jax.device_count() > 1:  # no core is free to take half of a loop
+            options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+            options["xla_cpu_multi_thread_eigen"] = False
+        return options
+
     def shardings(self, specs: Tree) -> Tree:
         return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
 

@@ -26,8 +26,6 @@ from popmarl.training.population import Member, Population
 from popmarl.training.rollout import Rollout
 
 MAX_ROUNDS_PER_CALL = 256
-# By default XLA orders a CPU program for several threads, which here have devices of their own.
-_CPU_OPTIONS = {"xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"}
 
 
 class State(NamedTuple):
@@ -104,7 +102,7 @@ class Rounds:
             self.scan,
             in_shardings=(self.shardings, None),
             donate_argnums=0,
-            compiler_options=_CPU_OPTIONS if jax.default_backend() == "cpu" else None,
+            compiler_options=self.placement.compiler_options,
         )
         return scan.lower(state, jax.ShapeDtypeStruct((), jnp.int32))
 

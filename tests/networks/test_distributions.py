@@ -6,12 +6,13 @@ import pytest
 from popmarl.networks.distributions import Categorical
 
 
-def test_samples_have_the_stated_probabilities_and_are_never_illegal():
-    count, legal = 100_000, jnp.array([False, True, True, False, True, False])
-    logits = jnp.tile(jnp.log(jnp.array([9.0, 1, 3, 9, 6, 9])), (count, 1))
+@pytest.mark.parametrize("more", [0, 40])
+def test_samples_have_the_stated_probabilities_and_are_never_illegal(more):
+    count, legal = 100_000, jnp.array([False, True, True, False, True, False] + [False] * more)
+    logits = jnp.tile(jnp.log(jnp.array([9.0, 1, 3, 9, 6, 9] + [9] * more)), (count, 1))
     actions = Categorical.over_legal(logits, legal).sample(jax.random.key(0))
-    shares = np.bincount(actions, minlength=6) / count
-    np.testing.assert_allclose(shares, [0, 0.1, 0.3, 0, 0.6, 0], rtol=0.03)
+    shares = np.bincount(actions) / count
+    np.testing.assert_allclose(shares, [0, 0.1, 0.3, 0, 0.6], rtol=0.03)
 
 
 def test_entropy_mode_and_log_probability_count_only_legal_actions():

@@ -30,6 +30,11 @@ def test_dotted_keys_and_tables_say_the_same():
     assert config.learner.built.optimizer == "muon"
 
 
+@pytest.mark.parametrize("name", ["plain", "42", "2026-01-31", "3#a", "a=b", "[red]x"])
+def test_a_name_stays_as_it_was_typed(name):
+    assert typed(f"log.name={name}").log.name == name
+
+
 def test_an_environment_alone_gets_the_learner_settings_that_learn_it():
     assert typed("env.name=hide_and_seek/quadrant", None).learner == typed("").learner
 

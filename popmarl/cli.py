@@ -1,6 +1,7 @@
 """The command line. Each command imports the API when it runs, so `--help` needs no JAX."""
 
 import contextlib
+import io
 import json
 import os
 import sys
@@ -163,6 +164,8 @@ def _play_options(
 
 def main() -> None:
     sys.path.append(str(Path.cwd()))  # for your_module:factory, as under `python -m`
+    if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale is no reason to stop a run
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="popmarl")
     except UserError as error:

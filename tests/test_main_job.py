@@ -30,13 +30,13 @@ def test_hiders_learn_forts_and_both_teams_clearly_beat_random_opponents(seed, t
     assert run.config.population >= 2
     assert passing_step(run.metrics(), "fort", 0.5)
 
-    trained = run.evaluate(against="random", episodes=EPISODES)["teams"]
-    untrained = popmarl.evaluate("hide_and_seek/quadrant", episodes=EPISODES)["teams"]
-    for team in ("hiders", "seekers"):
-        error = (
-            np.hypot(trained[team]["episode_std"], untrained[team]["episode_std"]) / EPISODES**0.5
-        )
-        # Each member wins at least three steps in four, out of returns from -24 to 24...
-        assert min(trained[team]["members"]) > 12
-        # ...and does better than random players do in its place.
-        assert trained[team]["return_mean"] > untrained[team]["return_mean"] + 3 * error
+    against_random = run.evaluate(against="random", episodes=EPISODES)["teams"]
+    against_trained = run.evaluate(episodes=EPISODES)["teams"]
+    for team, rival in [("hiders", "seekers"), ("seekers", "hiders")]:
+        # Returns run from -24 to 24, so each member wins more than three steps in four.
+        assert min(against_random[team]["members"]) > 12
+        # Random seekers beat random hiders too, by 22 points. What shows that a team has learned
+        # is that it holds its trained rival to far less than random players do.
+        easy, hard = against_random[rival], against_trained[rival]
+        error = np.hypot(easy["episode_std"], hard["episode_std"]) / EPISODES**0.5
+        assert easy["return_mean"] - hard["return_mean"] > max(6, 5 * error)

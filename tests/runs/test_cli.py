@@ -1,3 +1,4 @@
+import io
 import json
 import os
 import signal
@@ -73,6 +74,12 @@ def test_a_mistake_gets_one_message_and_status_2_before_anything_compiles(
 def test_a_dry_run_prints_the_settings_and_writes_nothing(command, tmp_path):
     status, out, _ = command("train", "hide-and-seek", "steps=2e7", "--dry-run")
     assert (status, tomllib.loads(out)["steps"], list(tmp_path.iterdir())) == (0, 20_000_000, [])
+
+
+def test_an_ascii_terminal_does_not_stop_a_command(command, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    assert command("train", "hide-and-seek", "log.name=café", "--dry-run")[0] == 0
+    assert rb"caf\xe9" in sys.stdout.buffer.getvalue()
 
 
 def test_list_shows_every_kind_of_name(command):

@@ -39,7 +39,7 @@ def per_member(number: Any) -> PlainValidator:
         try:
             return float(adapter.validate_python(value))
         except ValidationError as error:
-            raise ValueError(error.errors()[0]["msg"]) from None
+            raise ValueError(error.errors()[0]["msg"].removeprefix("Value error, ")) from None
 
     def several(values: object) -> list[float]:
         if not isinstance(values, list | tuple) or not values:

@@ -56,7 +56,7 @@ def restore(folder: Path, rounds: int, shapes: State) -> tuple[State, Table]:
         cause = textwrap.shorten(str(error), _CAUSE_WIDTH, placeholder="...")
         raise UserError(
             f"Can't read the checkpoint {path} ({cause}). If config.toml was edited, undo that. "
-            "Otherwise move the checkpoint away, to use the one before."
+            "Otherwise move it out of the checkpoints folder, to use the one before."
         ) from error
     leaves = [
         jax.random.wrap_key_data(arrays[name]) if is_key(leaf) else arrays[name]

@@ -1,6 +1,7 @@
 """Environments, learners and matchmakers: from a name and options to the thing itself."""
 
 import dataclasses
+import functools
 import importlib
 import inspect
 from collections.abc import Mapping
@@ -46,6 +47,8 @@ def as_table(setting: object) -> Table:
     """The long form of a component's setting, which may be just a name, a factory or an object."""
     table = dict(setting) if isinstance(setting, Mapping) else {"name": setting}
     named: Any = table.get("name")
+    if isinstance(named, functools.partial) and not named.args:
+        return named.keywords | table | {"name": named.func}
     if type(named) in _NAMES:
         return dataclasses.asdict(named) | table | {"name": _NAMES[type(named)]}
     return table

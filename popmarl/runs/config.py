@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import tomli_w
 from pydantic import Field, PlainValidator
 
+from popmarl.errors import UserError
 from popmarl.learners.protocol import Learner
 from popmarl.runs.components import Component
 from popmarl.runs.sources import Table
@@ -91,6 +92,11 @@ class Config:
     def to_toml(self) -> str:
         """The text of `config.toml`."""
         return tomli_w.dumps(to_table(self))
+
+
+def require_config(config: object) -> None:
+    if not isinstance(config, Config):
+        raise UserError(f"{config!r} is not a Config. Make one with popmarl.configure.")
 
 
 def learners(config: Config) -> dict[str, Learner]:

@@ -66,6 +66,15 @@ class Folder:
         if self.settings() != to_table(config):
             _replace_text(self.config_file, config.to_toml())
 
+    def set_logs_aside(self) -> list[Path]:
+        """Rename the logs that have lines, so that a fresh start loses nothing."""
+        logs = (self.metrics_file, self.league_file)
+        return [
+            log.rename(unused_path(log.with_stem(f"{log.stem}-earlier")))
+            for log in logs
+            if log.exists() and log.stat().st_size
+        ]
+
     def record(self) -> Table:
         """The contents of `run.json`."""
         if not self.holds_run():

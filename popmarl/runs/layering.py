@@ -4,6 +4,8 @@ import fnmatch
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from popmarl.errors import UserError
 from popmarl.hyperparameters import FORMS
 from popmarl.runs.components import as_table, label
@@ -48,6 +50,7 @@ def _nested(table: Mapping[str, Any], prefix: str) -> Table:
     nested: Table = {}
     for dotted, value in table.items():
         key, dot, rest = str(dotted).partition(".")
+        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         value = {rest: value} if dot else value
         if is_component(prefix + key):
             value = as_table(value)

@@ -35,19 +35,26 @@ class _Call:
     to_save: State | None
 
 
+def rounds_done(folder: Folder, config: Config) -> int:
+    """The rounds that are saved in `folder`. Settings that ask for fewer are refused."""
+    done = checkpoints.latest(folder.checkpoints) or 0
+    if done > rounds_in(config, config.steps):
+        taken = done * round_steps(config)
+        raise UserError(f"{folder.path} has already taken {taken} steps. Raise steps.")
+    return done
+
+
 def train_in(folder: Folder, config: Config, console: Console) -> bool:
     """Start or continue the run in `folder`. Says whether there was anything left to train."""
     total, steps = rounds_in(config, config.steps), round_steps(config)
-    done = checkpoints.latest(folder.checkpoints) or 0
-    if done > total:
-        raise UserError(f"{folder.path} has already taken {done * steps} steps. Raise steps.")
+    done = rounds_done(folder, config)
     if done == total:
         folder.store(config)
         say(console, f"{folder.path} has finished its {done * steps:,} steps.")
         return False
     rounds, env = make_rounds(config, config.devices), config.env.built
     check_shapes(env)
-    tracking.require_login(config)
+    tracking.check(config)
 
     # Tracing finds the last kinds of mistake, so it comes before anything is written or compiled.
     start = jax.jit(rounds.init, out_shardings=rounds.shardings).lower(first_key(config))
@@ -60,6 +67,8 @@ def train_in(folder: Folder, config: Config, console: Console) -> bool:
     if done:
         state, saved = checkpoints.restore(folder.checkpoints, done, rounds.shapes_on_host())
     folder.claim(config, devices)
+    for log in [] if done else folder.set_logs_aside():
+        say(console, f"There is no checkpoint, so the run starts again. Its old log is {log}.")
     journal = Journal(folder, config, saved)
     say(
         console,

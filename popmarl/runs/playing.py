@@ -110,6 +110,10 @@ def _stage(target: Any, options: Mapping[str, Any], trust: bool) -> tuple[Env, T
     if isinstance(target, str | Path) and target not in ENVS.built_in:
         if Folder(target).path.exists():
             target = who.open_run(target, trust)
+        elif ":" in str(target) and Folder(str(target).rpartition(":")[0]).holds_run():
+            raise UserError(
+                f"{target} is part of a run. Name the folder, and add --policy {target}."
+            )
         elif not is_users_code(str(target)):
             not_an_env = unknown("environment", str(target), ENVS.built_in)
             raise UserError(f"There is no run folder at {target}. {not_an_env}")

@@ -61,6 +61,10 @@ def check_destination(env: Env, path: Path) -> None:
         raise UserError(f"{path} is not the name of a GIF. Give --out a name that ends in .gif.")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
+        was_there = path.exists()
+        path.open("ab").close()  # fail now, not after the drawing
+        if not was_there:
+            path.resolve().unlink()
     except OSError as error:
         raise UserError(f"Can't write {path}: {error.strerror}. Choose another --out.") from None
 

@@ -44,8 +44,12 @@ def configure(source: str | Path | Config | None = None, /, **overrides: Any) ->
     """
     if isinstance(source, Config):
         table = to_table(source, with_code=True, derived=False)
+    elif isinstance(source, str | Path):
+        table = read_source(source)
+    elif source is None:
+        table = {}
     else:
-        table = {} if source is None else read_source(source)
+        raise UserError("configure takes a preset, a file or a Config. Pass settings as keywords.")
     return resolve(table, overrides)
 
 
@@ -106,8 +110,13 @@ def _build_teams(env: Component, table: Table) -> dict[str, TeamSettings]:
         key = f"teams.{name}.learner"
         if stray := require_table(settings, f"teams.{name}").keys() - {"learner"}:
             raise unknown("setting", f"teams.{name}.{min(stray)}", [key])
-        own = overlay_component(table["learner"], settings.get("learner", {}))
-        teams[name] = TeamSettings(_build_learner(env, own, key))
+        own = settings.get("learner", {})
+        learner = _build_learner(env, overlay_component(table["learner"], own), key)
+        if learner.name == components.label(table["learner"]["name"]):
+            # Keep only what the team set, so that later changes to [learner] still reach it.
+            options = {name: value for name, value in learner.options.items() if name in own}
+            learner = replace(learner, options=options)
+        teams[name] = TeamSettings(learner)
     return teams
 
 

@@ -9,10 +9,10 @@ from typing import Any
 from rich.console import Console
 
 from popmarl.errors import UserError
-from popmarl.runs import devices, playing
-from popmarl.runs.config import Config
+from popmarl.runs import devices, playing, tracking
+from popmarl.runs.config import Config, require_config
 from popmarl.runs.folder import Folder, unused_path
-from popmarl.runs.loop import train_in
+from popmarl.runs.loop import rounds_done, train_in
 from popmarl.runs.progress import say
 from popmarl.runs.replays import Episode
 from popmarl.runs.sources import Table
@@ -55,8 +55,7 @@ def train(config: Config, out: str | Path | None = None, *, resume: bool = False
 
     With `resume`, a run that is already there with the same settings is continued.
     """
-    if not isinstance(config, Config):
-        raise UserError("train takes a Config. Make one with popmarl.configure.")
+    require_config(config)
     if out is None:
         if resume:
             raise UserError("--resume needs to know which run to continue. Add --out DIR.")
@@ -78,11 +77,12 @@ def resume_folder(path: str | Path, overrides: Table, trust: bool) -> Any:
 def _train_all(folder: Folder, config: Config) -> Run | list[Run]:
     if isinstance(config.seed, int):
         return _train_one(folder, config)
+    leagues = [(folder.of_seed(s), dataclasses.replace(config, seed=s)) for s in config.seed]
+    for league in leagues:  # refuse before any settings are stored
+        rounds_done(*league)
+    tracking.check(config)
     folder.claim(config, devices.choose(config.devices, config.population))
-    return [
-        _train_one(folder.of_seed(seed), dataclasses.replace(config, seed=seed))
-        for seed in config.seed
-    ]
+    return [_train_one(*league) for league in leagues]
 
 
 def _train_one(folder: Folder, config: Config) -> Run:

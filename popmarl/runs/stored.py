@@ -1,6 +1,7 @@
 """The settings of a stored run: opening them safely, and what may change."""
 
 import fnmatch
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -26,7 +27,15 @@ def open_config(folder: Folder, trust: bool, given: Mapping[str, Any]) -> Config
                 f"{folder.path} needs the code {value!r} for {key}. Pass it again, or, if you "
                 "trust the run, let it import that with --trust (trust=True)."
             )
-    return _require_resumable(stored, resolve(stored, given))
+    config = _require_resumable(stored, resolve(stored, given))
+    was, now = folder.record().get("env_version"), getattr(config.env.built, "version", None)
+    if was != now:
+        warnings.warn(
+            f"{folder.path} was trained under version {was} of the game's rules, and will now "
+            f"play under version {now}.",
+            stacklevel=3,
+        )
+    return config
 
 
 def changed(config: Config, overrides: Mapping[str, Any]) -> Config:

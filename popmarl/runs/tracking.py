@@ -4,20 +4,33 @@ import contextlib
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from pydantic import ValidationError
+
 from popmarl.errors import UserError
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.folder import Folder
 from popmarl.runs.journal import LABELS, team_means
 from popmarl.runs.sources import Table
 
+_WANDB_NAMES = {"project": "project", "group": "run_group", "name": "run_name", "tags": "run_tags"}
 
-def require_login(config: Config) -> None:
-    if config.log.wandb != "online":
+
+def check(config: Config) -> None:
+    """Refuse names that W&B won't take, and a missing login."""
+    log = config.log
+    if log.wandb == "off":
         return
     import wandb  # slow to import, and most runs don't need it
 
+    for key, setting in _WANDB_NAMES.items():
+        try:
+            wandb.Settings(**{setting: getattr(log, key)})
+        except (wandb.Error, ValidationError) as error:
+            why = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            raise UserError(f"Weights & Biases refuses log.{key}: {why}. Change it.") from None
     try:
-        wandb.login()
+        if log.wandb == "online":
+            wandb.login()
     except wandb.Error as error:
         raise UserError(
             f"Can't log in to Weights & Biases ({error}) Run `wandb login`, set WANDB_API_KEY, "

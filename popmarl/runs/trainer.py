@@ -6,7 +6,7 @@ from jax import Array
 from popmarl.errors import UserError
 from popmarl.league.league import League
 from popmarl.runs import devices
-from popmarl.runs.config import Config, learners, rounds_in
+from popmarl.runs.config import Config, learners, require_config, rounds_in
 from popmarl.training.placement import Placement
 from popmarl.training.round import Report, Rounds, State
 
@@ -36,6 +36,7 @@ class Trainer:
     """Training as two pure functions, for your own `jit`, `scan` or `vmap`."""
 
     def __init__(self, config: Config) -> None:
+        require_config(config)
         self._config = config
         rounds = make_rounds(config, config.devices)
         self._init, self._round = jax.jit(rounds.init), jax.jit(rounds.round)

@@ -24,7 +24,9 @@ def validated(kind: type[T], table: object, prefix: str) -> T:
         raise UserError(f"In {prefix[:-1]}: {cause}") from None
     key = prefix + ".".join(part for part in fault["loc"] if isinstance(part, str))
     rule = fault["msg"].removeprefix("Value error, ").removeprefix("Input ")
-    rule = rule.replace("a valid tuple", "a list, as in [1, 2]")
+    rule = rule.replace("a valid tuple", 'a list, as in [1, 2] or ["a", "b"]')
+    if fault["type"] == "int_parsing_size":
+        rule = "should be smaller"
     raise UserError(f"{key} {rule}, but is {reprlib.repr(fault['input'])}.") from None
 
 

@@ -35,7 +35,7 @@ def _trained(who: Who, trust: bool) -> Lineup:
         return {who.team.name: [who]}
     if isinstance(who, Trained):
         return lineup_of(who)
-    if Folder(who).path.exists():
+    if isinstance(who, str | Path) and Folder(who).path.exists():
         return lineup_of(open_run(who, trust))
 
     path, _, part = str(who).rpartition(":")

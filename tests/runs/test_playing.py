@@ -106,6 +106,8 @@ def test_players_that_do_not_fit_are_refused(tiny_run, duel_run):
     ]:
         with pytest.raises(UserError, match=message):
             tiny_run.evaluate(**options)
+    with pytest.raises(UserError, match="add --policy"):
+        evaluate(f"{tiny_run.path}:hiders/0")
     with pytest.raises(UserError, match="nobody to play against"):
         evaluate(Ticker, against="random")
     with pytest.raises(UserError, match="can't be drawn"):

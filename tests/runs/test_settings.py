@@ -1,8 +1,10 @@
 import codecs
 import dataclasses
+import functools
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from popmarl import Config, UserError, configure, make_env
@@ -57,6 +59,21 @@ def test_a_new_name_drops_the_options_of_the_old_one(order):
     assert typed("league.matchmaking=pfsp") == typed("")
 
 
+def test_a_later_change_to_the_learner_reaches_a_team_with_options_of_its_own(tmp_path):
+    base = typed("teams.seekers.learner.epochs=2")
+    (tmp_path / "config.toml").write_text(base.to_toml())
+    for source in (base, tmp_path / "config.toml"):
+        seekers = learners(typed("learner.clip=0.3 learner.epochs=3", source))["seekers"]
+        assert (seekers.clip, seekers.epochs) == (0.3, 2)
+
+
+def test_numpy_values_and_partial_factories_read_as_plain_ones():
+    given = configure(
+        env=functools.partial(Ticker, clock=True), seed=np.int64(1), learner={"clip": np.ones(2)}
+    )
+    assert given == typed("env=tests.toys:Ticker env.clock=true seed=1 learner.clip=[1,1]", None)
+
+
 def test_a_new_spread_replaces_the_old_one():
     config = configure(typed("learner.clip.uniform=[0.1,0.2]"), learner={"clip": {"grid": [1, 2]}})
     assert config.learner.built.clip == {"grid": [1, 2]}
@@ -94,6 +111,8 @@ MISTAKES = {
     "steps=0": "steps should be greater than or equal to 1, but is 0",
     "steps=1.5": "steps should be a valid integer",
     "steps=1e18": "steps is more than",
+    "steps=1e30": "steps should be smaller",
+    "learner.clip=true": "learner.clip should be a number",
     "steps.x=1": "steps should be a valid integer",
     "population=true": "population should be a number",
     "seed=-1": "seed should be a whole number from 0",

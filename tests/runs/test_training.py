@@ -14,6 +14,7 @@ from popmarl.errors import Interrupted
 from popmarl.runs import checkpoints, loop
 from popmarl.runs.folder import Folder
 from popmarl.runs.journal import Journal
+from popmarl.runs.run import resume_folder
 from popmarl.training.averages import Average
 from popmarl.training.round import Report
 from tests.toys import SMALL_PPO, Counter, Duel, Errand, Ticker, duel
@@ -67,6 +68,19 @@ def test_a_list_of_seeds_trains_each_in_its_own_folder(duel_run, tmp_path):
     assert without_clock(other)[0] != without_clock(duel_run)[0]
     with pytest.raises(UserError, match="one run per seed"):
         popmarl.load(tmp_path, trust=True)
+    before = contents(tmp_path)
+    with pytest.raises(UserError, match="already taken"):
+        resume_folder(tmp_path, {"steps": 40}, trust=True)
+    assert contents(tmp_path) == before
+
+
+def test_a_run_without_checkpoints_starts_again_and_keeps_its_old_logs(duel_run, tmp_path):
+    path = shutil.copytree(duel_run.path, tmp_path / "copy")
+    shutil.rmtree(path / "checkpoints")
+    assert len(popmarl.load(path, trust=True).resume(steps=120).metrics()) == 6
+    for log in ("metrics", "league"):
+        kept = (path / f"{log}-earlier.jsonl").read_text()
+        assert kept == (duel_run.path / f"{log}.jsonl").read_text()
 
 
 def test_a_run_that_is_stopped_crashes_and_resumes_equals_one_that_ran_through(
@@ -137,6 +151,8 @@ def test_a_run_is_never_overwritten(duel_run, tmp_path):
     [
         ({"env": {"statistic": "entropy"}}, "'entropy' is used twice"),
         ({"env": {"statistic": "steps"}}, "'steps' is used twice"),
+        ({"log": {"wandb": "offline", "project": "me/mine"}}, "refuses log.project"),
+        ({"log": {"wandb": "offline", "tags": ["x" * 65]}}, "refuses log.tags"),
         ({"devices": 5}, "JAX has 4"),
     ],
 )
@@ -164,6 +180,9 @@ def test_a_damaged_or_newer_folder_is_refused_by_name(duel_run, tmp_path):
         os.truncate(file, file.stat().st_size // 2)
     with pytest.raises(UserError, match="Can't read the checkpoint"):
         popmarl.load(path, trust=True).policy("left", 0)
+    (path / "run.json").write_text('{"format": 1, "env_version": 7}')
+    with pytest.warns(UserWarning, match="version 7 of the game's rules"):
+        popmarl.load(path, trust=True)
     (path / "run.json").write_text('{"format": 99}')
     with pytest.raises(UserError, match="format 99"):
         popmarl.load(path, trust=True)

@@ -5,6 +5,7 @@ import datetime
 import math
 from collections.abc import Iterator, Sequence
 
+from rich.columns import Columns
 from rich.console import Console, Group
 from rich.live import Live
 from rich.progress_bar import ProgressBar
@@ -54,12 +55,12 @@ class Progress:
             f"{done / self._total:4.0%}  {done:,} steps  "
             f"{members / self._pace:,.0f} steps/s  {left} left"
         )
-        figures = "  ".join(f"{name} {value:.2f}" for name, value in self._figures.items())
+        figures = [f"{name} {value:.2f}" for name, value in self._figures.items()]
         self._since_line += seconds
         if self._console.is_terminal:
             bar = Grid.grid(padding=(0, 1))
             bar.add_row(ProgressBar(self._total, done, width=_BAR_WIDTH), status)
-            self._live.update(Group(bar, Text(figures)), refresh=True)
+            self._live.update(Group(bar, Columns(map(Text, figures), padding=(0, 2))), refresh=True)
         elif self._since_line >= _LINE_SECONDS or done == self._total:
-            say(self._console, f"{status}  {figures}")
+            say(self._console, "  ".join([status, *figures]))
             self._since_line = 0.0

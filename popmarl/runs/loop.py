@@ -67,8 +67,9 @@ def train_in(folder: Folder, config: Config, console: Console) -> bool:
     if done:
         state, saved = checkpoints.restore(folder.checkpoints, done, rounds.shapes_on_host())
     folder.claim(config, devices)
-    for log in [] if done else folder.set_logs_aside():
-        say(console, f"There is no checkpoint, so the run starts again. Its old log is {log}.")
+    if not done:
+        for log in folder.set_logs_aside():
+            say(console, f"There is no checkpoint, so the run starts again. Its old log is {log}.")
     journal = Journal(folder, config, saved)
     say(
         console,

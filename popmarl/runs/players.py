@@ -43,6 +43,11 @@ def random_lineup(env: Env) -> Lineup:
     return {team.name: [Policy(team, RandomPlayer(), ())] for team in env.teams}
 
 
+def matchups(policy: Lineup, against: Lineup) -> dict[str, Lineup]:
+    """For each team of `policy`, the lineup in which it meets `against`."""
+    return {team: against | {team: side} for team, side in policy.items()}
+
+
 def seat(policy: Policy, team: Team, greedy: bool) -> Seat:
     """Put a policy on a team of another environment, or of the one it was trained in."""
     for what, trained, here in (

@@ -12,7 +12,7 @@ from popmarl.errors import UserError, unknown
 from popmarl.runs import replays, scores, who
 from popmarl.runs.components import ENVS, is_users_code
 from popmarl.runs.folder import Folder, unused_path
-from popmarl.runs.players import Lineup, random_lineup
+from popmarl.runs.players import Lineup, matchups, random_lineup
 from popmarl.runs.resolve import make_env
 from popmarl.runs.sources import Table
 from popmarl.runs.trained import Trained, lineup_of
@@ -71,7 +71,7 @@ def watch(
 def _episodes(
     env: Env, policy: Lineup, against: Lineup | None, given: Options
 ) -> Iterator[replays.Episode]:
-    lineups = [policy] if against is None else [against | {t: policy[t]} for t in policy]
+    lineups = [policy] if against is None else list(matchups(policy, against).values())
     return replays.record(
         env, lineups, given.episodes, given.seed, bool(given.greedy), given.max_steps
     )

@@ -28,6 +28,7 @@ from popmarl.runs.layering import overlay, overlay_component
 from popmarl.runs.sources import Table, learner_defaults, read_source
 from popmarl.runs.validation import require_table, validated
 from popmarl.settings import require_divisor
+from popmarl.training.round import steps_per_round
 
 _BASE = {"env": {}, "learner": "ppo", "teams": {}, "league": {"matchmaking": "pfsp"}}
 _GROUPS = 4
@@ -139,7 +140,7 @@ def _check_together(config: Config) -> None:
     for learner in learners(config).values():
         check_population(learner.hyperparameters, config.population)
         require_divisor("league.groups", config.league.groups or 1, "num_envs", learner.num_envs)
-        sizes.append(learner.num_envs * learner.rollout_length)
+        sizes.append(steps_per_round([learner]))
     if round_steps(config) > _MAX_ROUND_STRETCH * max(sizes):
         raise UserError(
             f"The teams update every {' and '.join(map(str, sizes))} steps (num_envs × "

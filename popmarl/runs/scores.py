@@ -9,7 +9,7 @@ import numpy as np
 
 from popmarl.batching import take
 from popmarl.envs.protocol import Env
-from popmarl.runs.players import Lineup, seat
+from popmarl.runs.players import Lineup, matchups, seat
 from popmarl.runs.sources import Table
 from popmarl.training.evaluation import Match
 
@@ -45,7 +45,7 @@ def score(
         sets = [play(policy, env.teams[0].name)]
         played = dict.fromkeys(policy, sets[0])
     else:
-        played = {team: play(against | {team: policy[team]}, team) for team in policy}
+        played = {team: play(lineup, team) for team, lineup in matchups(policy, against).items()}
         sets = list(played.values())
 
     teams = {}

@@ -79,6 +79,19 @@ def if_any(flags: Array, work: Callable[[], T], otherwise: T) -> T:
     return result
 
 
+def unfused(function: Callable[[Tree], T], argument: Tree) -> T:
+    """`function(argument)`, which a CPU's compiler can't merge with the work before or after it.
+
+    Merged into a large loop, a cheap input may be computed anew for every element. XLA removes
+    an optimisation barrier before it merges, but a branch stays.
+    """
+    if jax.default_backend() != "cpu":
+        return function(argument)
+    always = jax.lax.optimization_barrier(True)
+    result: T = jax.lax.cond(always, function, lambda x: zeros_of(function, x), argument)
+    return result
+
+
 @jax.custom_batching.custom_vmap
 def _anywhere(flags: Array) -> Array:
     return flags.any()

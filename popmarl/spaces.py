@@ -6,6 +6,8 @@ import jax.numpy as jnp
 
 from popmarl.experience import Observation
 
+SOLO = "player"  # the team's name in the built-in games for one agent
+
 
 @dataclass(frozen=True)
 class Box:

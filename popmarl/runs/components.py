@@ -9,6 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from popmarl.envs.hide_and_seek.quadrant import Quadrant
+from popmarl.envs.maxatar.asterix import Asterix
+from popmarl.envs.maxatar.breakout import Breakout
+from popmarl.envs.maxatar.freeway import Freeway
+from popmarl.envs.maxatar.seaquest import Seaquest
+from popmarl.envs.maxatar.space_invaders import SpaceInvaders
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError, unknown
 from popmarl.league.matchmaking import Latest, Matchmaker, Pfsp, Uniform
@@ -25,7 +30,18 @@ class Kind:
     built_in: Mapping[str, type]
 
 
-ENVS = Kind("environment", Env, {"hide_and_seek/quadrant": Quadrant})
+ENVS = Kind(
+    "environment",
+    Env,
+    {
+        "hide_and_seek/quadrant": Quadrant,
+        "maxatar/asterix": Asterix,
+        "maxatar/breakout": Breakout,
+        "maxatar/freeway": Freeway,
+        "maxatar/seaquest": Seaquest,
+        "maxatar/space_invaders": SpaceInvaders,
+    },
+)
 LEARNERS = Kind("learner", Learner, {"ppo": PPO})
 MATCHMAKERS = Kind("matchmaker", Matchmaker, {"latest": Latest, "uniform": Uniform, "pfsp": Pfsp})
 KINDS = (ENVS, LEARNERS, MATCHMAKERS)

@@ -1,0 +1,1 @@
+"""MaxAtar: the five MinAtar games, exact to the frame. `docs/maxatar.md` describes them."""

@@ -1,0 +1,119 @@
+"""What the five games share: the options, sticky actions, the ending and the observation."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Generic, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from popmarl.batching import select, unfused
+from popmarl.envs.maxatar import picture
+from popmarl.envs.maxatar.controls import ACTIONS, NOTHING
+from popmarl.envs.maxatar.dice import Dice
+from popmarl.envs.maxatar.planes import SIZE, unpack
+from popmarl.envs.protocol import Step
+from popmarl.experience import Observation, Tree
+from popmarl.settings import Count, Share
+from popmarl.spaces import SOLO, Box, Discrete, Team
+
+World = TypeVar("World")
+
+_START, _STICKY, _RULES = range(3)  # streams of dice
+
+
+class State(NamedTuple):
+    world: Tree  # the game's own
+    carried_out: Array  # the last action, which a sticky step repeats
+    time: Array
+    score: Array
+    ended: Array
+
+
+@dataclass(frozen=True)
+class Game(abc.ABC, Generic[World]):
+    """A game draws its randomness in `draw_start` and `draw`. Its rules are given the outcomes."""
+
+    version: ClassVar[int] = 1
+    frames_per_second: ClassVar[int] = 12
+    channels: ClassVar[Mapping[str, picture.Look]]  # in the observation's order
+    minimal_set: ClassVar[Sequence[int]]
+
+    sticky: Share = 0.1
+    ramping: bool = True
+    minimal_actions: bool = False
+    max_steps: Count = 100_000
+
+    def draw_start(self, dice: Dice) -> Tree:
+        """The outcomes of the draws at a reset."""
+        return ()
+
+    def draw(self, world: World, dice: Dice) -> Tree:
+        """The outcomes of every draw that the next step may need."""
+        return ()
+
+    @abc.abstractmethod
+    def start(self, draws: Tree) -> World: ...
+
+    @abc.abstractmethod
+    def advance(self, world: World, action: Array, draws: Tree) -> tuple[World, Array, Array]:
+        """The world after a step, the reward, and whether the step ended the game."""
+
+    @abc.abstractmethod
+    def planes(self, world: World) -> Sequence[Array]:
+        """What each channel shows."""
+
+    @property
+    def actions(self) -> Sequence[int]:
+        """The action that each of the player's numbers stands for."""
+        return self.minimal_set if self.minimal_actions else ACTIONS
+
+    @property
+    def teams(self) -> tuple[Team, ...]:
+        view = Box((SIZE, SIZE, len(self.channels)), 0, 1, "bool")
+        return (Team(SOLO, 1, view, Discrete(len(self.actions))),)
+
+    def reset(self, key: Array) -> State:
+        world = self.start(self.draw_start(Dice(key, _START)))
+        return State(world, jnp.int32(NOTHING), jnp.int32(0), jnp.int32(0), jnp.bool(False))
+
+    def carry_over(self, ended: State, fresh: State) -> State:
+        """A sticky first step repeats the last action of the episode before."""
+        return fresh._replace(carried_out=ended.carried_out)
+
+    def observe(self, state: State) -> dict[str, Observation]:
+        view = self._view(state.world)
+        legal = jnp.ones((1, len(self.actions)), bool)
+        return {SOLO: Observation(view[None], legal, jnp.ones(1, bool))}
+
+    def step(self, state: State, actions: Mapping[str, Array], key: Array) -> Step:
+        sticks = Dice(key, _STICKY).chance(self.sticky)
+        action = jnp.where(sticks, state.carried_out, self._meaning(actions[SOLO][0]))
+        draws = self.draw(state.world, Dice(key, _RULES))
+        world, reward, ends = self.advance(state.world, action, draws)
+
+        after = State(world, action, state.time + 1, state.score + reward, ends)
+        after = select(state.ended, state, after)
+        rewards = {SOLO: (after.score - state.score).astype(jnp.float32)[None]}
+        return Step(after, rewards, after.ended, self._out_of_time(after))
+
+    def statistics(self, state: State) -> dict[str, Array]:
+        return {"truncated": self._out_of_time(state)}
+
+    def render(self, state: State) -> np.ndarray:
+        planes = jax.jit(Game._view, static_argnums=0)(self, state.world)
+        return picture.draw(np.asarray(planes), self.channels.values(), int(state.score))
+
+    def _view(self, world: World) -> Array:
+        return unfused(lambda world: unpack(self.planes(world)), world)
+
+    def _meaning(self, number: Array) -> Array:
+        if not self.minimal_actions:
+            return number
+        return sum(jnp.where(number == n, action, 0) for n, action in enumerate(self.actions))  # type: ignore[return-value]
+
+    def _out_of_time(self, state: State) -> Array:
+        return (state.time >= self.max_steps) & ~state.ended

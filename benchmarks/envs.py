@@ -50,7 +50,9 @@ def scanned(reset: Any, step: Any, actions: int) -> Job:
 
     key = jax.random.key(0)
     state = jax.jit(jax.vmap(reset))(jax.random.split(key, ENVS))
-    view = jax.eval_shape(jax.vmap(step), state, np.zeros(ENVS, np.int32), jax.random.split(key, ENVS))[1]
+    view = jax.eval_shape(
+        jax.vmap(step), state, np.zeros(ENVS, np.int32), jax.random.split(key, ENVS)
+    )[1]
     carry = (state, key, jnp.zeros((LENGTH, *view.shape), bool), jnp.zeros((LENGTH, ENVS)))
     # The buffer is reused, or the time would go into the first touch of new memory.
     program = jax.jit(play, donate_argnums=(2, 3))

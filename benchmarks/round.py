@@ -10,22 +10,22 @@ pinned, there is one worker.
 import functools
 import multiprocessing
 import os
-import platform
 import statistics
 import sys
 import time
 from collections.abc import Callable
 from dataclasses import replace
 from multiprocessing.connection import Connection
-from pathlib import Path
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from workers import processor
 
 import popmarl
 from popmarl.batching import take
+from popmarl.learners.ppo import Notes
 from popmarl.runs.config import round_steps
 from popmarl.runs.sources import parse_overrides
 from popmarl.runs.trainer import make_rounds
@@ -43,13 +43,14 @@ Job = Callable[[], Any]
 class Guesser:
     """Acts without a network. A rollout with this player is the environment's part."""
 
-    def blank_memory(self, team: popmarl.Team) -> tuple[()]:
-        return ()
+    def blank_memory(self, team: popmarl.Team) -> None:
+        return None
 
     def act(self, team: popmarl.Team, _policy: Any, _memory: Any, seen: Any, *_: Any) -> Any:
         # The actions depend on the view, or the compiler would drop the work of making it.
         noise = jax.lax.bitcast_convert_type(seen.view[..., 0], jnp.int32) >> 16
-        return popmarl.Choice(noise % team.actions.size, notes=jnp.zeros(noise.shape))
+        action = noise % team.actions.size
+        return popmarl.Choice(action, None, Notes(action, jnp.zeros(noise.shape), None))
 
 
 def compiled(function: Callable[..., Any], *arguments: Any) -> Job:
@@ -73,7 +74,8 @@ def stage_jobs(rounds: Rounds, state: State) -> tuple[dict[str, list[Job]], floa
         play = compiled(used(rollout.play), member.games, policy, key)
         trajectory = play()[1]
         update = functools.partial(learner.update, rollout.seat.team)
-        learn = compiled(update, member.learner, trajectory, member.hyperparameters, key)
+        clock = popmarl.Clock(jnp.float32(0), jnp.float32(0))
+        learn = compiled(update, member.learner, trajectory, member.hyperparameters, clock, key)
         jobs["environment"] += [
             compiled(used(unplayed.play), member.games, policy, key)
         ] * population.updates
@@ -83,7 +85,7 @@ def stage_jobs(rounds: Rounds, state: State) -> tuple[dict[str, list[Job]], floa
 
     flop = 0.0
     for name, population in rounds.populations.items():
-        params = take(state.members[name].learner.params, 0)
+        params = take(state.members[name].learner.weights.params, 0)
         (actor, actor_first), (critic, critic_first) = (
             products(params[n]) for n in ("actor", "critic")
         )
@@ -108,8 +110,8 @@ def used(play: Callable[..., Any]) -> Callable[..., Any]:
 
 def products(params: Any) -> tuple[int, int]:
     """A network's FLOP for one input: in all of its layers, and in the first."""
-    sizes = [2 * x.size for x in jax.tree.leaves(params["params"]["torso"]) if x.ndim == 2]
-    return sum(2 * x.size for x in jax.tree.leaves(params) if x.ndim == 2), sizes[0]
+    sizes = [2 * x.size for x in jax.tree.leaves(params) if x.ndim == 2]
+    return sum(sizes), sizes[0]
 
 
 def league_job(rounds: Rounds, state: State) -> Job:
@@ -195,12 +197,6 @@ def start_worker(source: str, words: list[str], cores: set[int] | None, staged: 
 def spread(values: list[float], form: str) -> str:
     low, middle, high = statistics.quantiles(values, n=4)
     return f"{middle:{form}} ({low:{form}} to {high:{form}})"
-
-
-def processor() -> str:
-    lines = info.read_text().splitlines() if (info := Path("/proc/cpuinfo")).exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return next(names, platform.processor())
 
 
 def report(facts: list[dict[str, Any]], times: list[list[dict[Any, float]]]) -> None:

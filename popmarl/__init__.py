@@ -12,7 +12,7 @@ _PUBLIC = {
     "envs.contract": ["check_env"],
     "envs.protocol": ["Env", "Step"],
     "errors": ["UserError"],
-    "experience": ["Choice", "Observation", "Trajectory"],
+    "experience": ["Choice", "Clock", "Observation", "Trajectory"],
     "league.matchmaking": ["Candidates", "Matchmaker"],
     "learners.protocol": ["Learner"],
     "runs.config": ["Config"],

@@ -25,7 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-_WHO = "random, a run folder, or part of one: DIR:hiders/best, DIR:hiders/3"
+_WHO = "random, scripted, a run folder, or part of one: DIR:hiders/best, DIR:hiders/3"
 Target = Annotated[str, typer.Argument(metavar="DIR|ENV", help="A run folder or an environment.")]
 EnvOptions = Annotated[list[str] | None, typer.Argument(metavar="[env.key=value ...]")]
 PolicyOption = Annotated[str | None, typer.Option(metavar="WHO", help=f"Who plays: {_WHO}.")]
@@ -33,7 +33,10 @@ Against = Annotated[str | None, typer.Option(metavar="WHO", help="Each team's op
 Seed = Annotated[int, typer.Option(help="Decides the episodes.")]
 Greedy = Annotated[
     bool | None,
-    typer.Option("--greedy/--sample", help="Take the likeliest action, or draw one (PPO's way)."),
+    typer.Option(
+        "--greedy/--sample",
+        help="Take the best action, or draw one. By default, the learner's way.",
+    ),
 ]
 Trust = Annotated[bool, typer.Option("--trust", help="Import the code that a stored run names.")]
 
@@ -137,7 +140,7 @@ def watch(
 
 @app.command("list")
 def list_names() -> None:
-    """Show the presets, environments, learners and matchmakers."""
+    """Show the presets, and the names that settings accept."""
     from popmarl.runs.listing import listing
 
     print(listing())

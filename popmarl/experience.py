@@ -12,7 +12,7 @@ class Observation(NamedTuple):
     """What a team's agents know. An environment gives the leading axis [agent]."""
 
     view: Array  # [..., *view shape]
-    legal: Array  # [..., action] bool, never all false
+    legal: Array | None  # [..., action] bool, never all false; None for continuous actions
     active: Array  # [...] bool: alive and on turn. Other agents' actions are ignored.
     critic_view: Array | None = None  # [..., *critic view shape], never shown to a policy
 
@@ -46,3 +46,10 @@ class Trajectory(NamedTuple):
     next_observation: Observation  # from before the reset, if the episode ended
     last: Array  # bool: the episode ended, by termination or by a time limit
     valid: Array  # bool
+
+
+class Clock(NamedTuple):
+    """How far training has come, after the trajectory at hand. It is the same for every member."""
+
+    steps: Array  # float32, so that it never wraps
+    progress: Array  # steps over the `horizon` setting, and at most 1

@@ -16,6 +16,8 @@ def _refuse_booleans(value: object) -> object:
 
 Whole: TypeAlias = Annotated[int, BeforeValidator(_refuse_booleans)]
 Count: TypeAlias = Annotated[Whole, Field(ge=1, lt=2**31)]  # JAX counts in 32 bits
+Size: TypeAlias = Annotated[Whole, Field(ge=0, lt=2**31)]
+Lookahead: TypeAlias = Annotated[Whole, Field(ge=1, le=64)]  # each step is compiled apart
 Real: TypeAlias = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_booleans)]
 Positive: TypeAlias = Annotated[Real, Field(gt=0)]
 NonNegative: TypeAlias = Annotated[Real, Field(ge=0)]

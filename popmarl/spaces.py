@@ -2,21 +2,29 @@
 
 from dataclasses import dataclass
 
+import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
 from popmarl.experience import Observation
-
-SOLO = "player"  # the team's name in the built-in games for one agent
 
 
 @dataclass(frozen=True)
 class Box:
-    """Arrays of one shape and type, with every entry between `low` and `high`."""
+    """Arrays of one shape and type, between `low` and `high`.
+
+    A bound is one number, or a tuple with one for each entry of the last axis.
+    """
 
     shape: tuple[int, ...]
-    low: float = -float("inf")
-    high: float = float("inf")
+    low: float | tuple[float, ...] = -float("inf")
+    high: float | tuple[float, ...] = float("inf")
     dtype: str = "float32"
+
+    @property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(self.low, np.float32), np.asarray(self.high, np.float32)
 
 
 @dataclass(frozen=True)
@@ -28,23 +36,60 @@ class Discrete:
 
 @dataclass(frozen=True)
 class Team:
-    """Agents that share one policy. The spaces are those of one agent."""
+    """Agents that share one policy. The spaces are those of one agent.
+
+    Continuous actions are a `Box` of float32 with one axis and finite bounds.
+    """
 
     name: str
     size: int
     view: Box
-    actions: Discrete
+    actions: Discrete | Box
     critic_view: Box | None = None
+
+    @property
+    def widest_view(self) -> Box:
+        """The most that a critic may see."""
+        return self.critic_view or self.view
 
     def blank_observation(self, *axes: int) -> Observation:
         """An observation of the right shapes and types, with the given leading axes."""
 
-        def zeros(space: Box) -> jnp.ndarray:
+        def zeros(space: Box) -> Array:
             return jnp.zeros((*axes, *space.shape), space.dtype)
 
+        actions = self.actions
         return Observation(
             view=zeros(self.view),
-            legal=jnp.ones((*axes, self.actions.size), bool),
+            legal=jnp.ones((*axes, actions.size), bool) if isinstance(actions, Discrete) else None,
             active=jnp.ones(axes, bool),
             critic_view=None if self.critic_view is None else zeros(self.critic_view),
         )
+
+
+def width(actions: Discrete | Box) -> int:
+    """How many discrete actions there are, or how many numbers a continuous one has."""
+    return actions.size if isinstance(actions, Discrete) else actions.shape[0]
+
+
+def into_bounds(actions: Discrete | Box, action: Array) -> Array:
+    """Learners think of a continuous action as running from -1 to 1. This gives the game's."""
+    if isinstance(actions, Discrete):
+        return action
+    low, high = actions.bounds
+    return jnp.clip((low + high) / 2 + action * (high - low) / 2, low, high)
+
+
+def idle_action(actions: Discrete | Box, seen: Observation) -> Array:
+    """A legal action for an agent that wasn't asked: the first, or the middle of the range."""
+    if seen.legal is not None:
+        return seen.legal.argmax(-1)
+    return into_bounds(actions, jnp.zeros((*seen.active.shape, width(actions))))
+
+
+def random_action(actions: Discrete | Box, seen: Observation, key: Array) -> Array:
+    """A legal action, drawn uniformly."""
+    if seen.legal is None:
+        shape = (*seen.active.shape, width(actions))
+        return into_bounds(actions, jax.random.uniform(key, shape, minval=-1))
+    return jnp.where(seen.legal, jax.random.uniform(key, seen.legal.shape), -1).argmax(-1)

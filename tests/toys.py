@@ -120,7 +120,7 @@ class Counter:
     def act(self, team, policy, memory, observation, key, greedy):
         return Choice(jnp.full(observation.active.shape, policy % team.actions.size), memory + 1)
 
-    def update(self, team, state, trajectory, hyper, key):
+    def update(self, team, state, trajectory, hyper, clock, key):
         return state + 1, {"updates": state + 1.0}
 
 

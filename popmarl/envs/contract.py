@@ -1,5 +1,6 @@
 """The contract test, which every environment must pass."""
 
+import functools
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from popmarl.batching import select
 from popmarl.envs.protocol import Step
 from popmarl.errors import UserError
 from popmarl.experience import Observation, Tree
-from popmarl.spaces import Box, Discrete, Team
+from popmarl.spaces import Box, Discrete, Team, random_action
 
 
 def check_teams(env: Any) -> None:
@@ -26,7 +27,11 @@ def check_teams(env: Any) -> None:
     _require(len({team.name for team in teams}) == len(teams), "the teams' names must differ")
     for team in teams:
         _require(team.size >= 1, f"the team {team.name!r} must have an agent")
-        _require(isinstance(team.actions, Discrete), "actions must be a popmarl.Discrete")
+        _require(
+            isinstance(team.actions, Discrete) or _is_continuous(team.actions),
+            "actions must be a popmarl.Discrete, or a popmarl.Box of float32 with one axis and "
+            "finite bounds",
+        )
     _require(len(teams) == 1 or hasattr(env, "outcome"), "a game of two teams needs outcome(state)")
 
 
@@ -50,7 +55,10 @@ def check_env(env: Any, *, games: int = 16, steps: int = 200, seed: int = 0) -> 
                 space is None or _within(getattr(seen, name), space),
                 f"the {name} of {team.name!r} must be finite and within its Box",
             )
-        _require(seen.legal.any(-1).all(), f"every agent of {team.name!r} needs a legal action")
+        _require(
+            seen.legal is None or seen.legal.any(-1).all(),
+            f"every agent of {team.name!r} needs a legal action",
+        )
         earned = np.asarray(rewards[team.name])[running]
         _require(np.isfinite(earned).all(), f"the rewards of {team.name!r} must be finite")
     _require(
@@ -76,7 +84,9 @@ def check_shapes(env: Any) -> None:
     """The part of the contract that tracing can check, without compiling."""
     key = jax.eval_shape(jax.random.key, 0)
     state = jax.eval_shape(env.reset, key)
-    actions = {team.name: jax.ShapeDtypeStruct((team.size,), jnp.int32) for team in env.teams}
+    blank = jax.eval_shape(lambda: {t.name: t.blank_observation(t.size) for t in env.teams})
+    _require_alike("observations", jax.eval_shape(env.observe, state), blank)
+    actions = jax.eval_shape(functools.partial(_random_actions, env), blank, key)
     step = jax.eval_shape(env.step, state, actions, key)
     _require(isinstance(step, Step), "step must give a popmarl.Step")
     _require_alike("the state after a step", step.state, state)
@@ -85,8 +95,10 @@ def check_shapes(env: Any) -> None:
     _require_alike("rewards", step.rewards, rewards)
     for name in ("terminated", "truncated"):
         _require_alike(name, getattr(step, name), jax.ShapeDtypeStruct((), bool))
-    blank = jax.eval_shape(lambda: {t.name: t.blank_observation(t.size) for t in env.teams})
-    _require_alike("observations", jax.eval_shape(env.observe, state), blank)
+    if hasattr(env, "scripted"):
+        _require_alike("scripted actions", jax.eval_shape(env.scripted, state, key), actions)
+    if hasattr(env, "carry_over"):
+        _require_alike("a carried state", jax.eval_shape(env.carry_over, state, state), state)
 
     scalars = dict(jax.eval_shape(env.statistics, state))
     if len(env.teams) == 2:
@@ -95,15 +107,25 @@ def check_shapes(env: Any) -> None:
         _require(value.shape == (), f"{name!r} must be a scalar")
 
 
-def _play(env: Any, key: Array, steps: int) -> Tree:
-    def choose(seen: Observation, key: Array) -> Array:
-        return jax.random.categorical(key, jnp.log(seen.legal))
+def _is_continuous(actions: object) -> bool:
+    if not (isinstance(actions, Box) and len(actions.shape) == 1 and actions.dtype == "float32"):
+        return False
+    if not {np.shape(actions.low), np.shape(actions.high)} <= {(), actions.shape}:
+        return False
+    span = np.subtract(actions.high, actions.low)
+    return bool((np.isfinite(span) & (span > 0)).all())
 
+
+def _random_actions(env: Any, seen: dict[str, Observation], key: Array) -> dict[str, Array]:
+    keys = zip(env.teams, jax.random.split(key), strict=False)
+    return {team.name: random_action(team.actions, seen[team.name], key) for team, key in keys}
+
+
+def _play(env: Any, key: Array, steps: int) -> Tree:
     def advance(game: tuple[Tree, Array], key: Array) -> Tree:
-        (state, over), (env_key, *keys) = game, jax.random.split(key, 3)
+        (state, over), (env_key, action_key) = game, jax.random.split(key)
         seen = env.observe(state)
-        actions = {t.name: choose(seen[t.name], k) for t, k in zip(env.teams, keys, strict=False)}
-        step = env.step(state, actions, env_key)
+        step = env.step(state, _random_actions(env, seen, action_key), env_key)
         ended = over | step.terminated | step.truncated
         return (select(over, state, step.state), ended), (~over, seen, step.rewards)
 
@@ -114,7 +136,8 @@ def _play(env: Any, key: Array, steps: int) -> Tree:
 
 
 def _within(values: Any, space: Box) -> bool:
-    return bool((np.isfinite(values) & (values >= space.low) & (values <= space.high)).all())
+    low, high = space.bounds
+    return bool((np.isfinite(values) & (values >= low) & (values <= high)).all())
 
 
 def _require_alike(what: str, found: Tree, expected: Tree) -> None:

@@ -22,11 +22,15 @@ class Step(NamedTuple):
 class Env(Protocol):
     """A game for one team or two. `popmarl.check_env` tests an implementation.
 
-    Three members are optional:
+    These members are optional:
 
     - `outcome(state)`, which a game of two teams must have: the first team's result in a
       finished game, from 0 (a loss) to 1 (a win).
     - `render(state)`: a picture, as a NumPy array [height, width, 3] of uint8.
+    - `frames_per_second`: the pace at which its pictures are shown. By default 6.
+    - `scripted(state, key)`: each team's actions, as the player `scripted` would choose them.
+    - `carry_over(ended, fresh)`: the state `fresh` from a reset, with whatever survives from the
+      last state of the episode before it. Training calls it; evaluated episodes are independent.
     - `version`: an integer that rises when the rules change.
     """
 
@@ -41,7 +45,7 @@ class Env(Protocol):
         """What each team knows, by name."""
 
     def step(self, state: Tree, actions: Mapping[str, Array], key: Array) -> Step:
-        """Apply each team's actions, [agent]."""
+        """Apply each team's actions: [agent] int32, or if continuous [agent, action] float32."""
 
     def statistics(self, state: Tree) -> dict[str, Array]:
         """Scalars that describe a finished episode, from its last state."""

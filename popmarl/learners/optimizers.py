@@ -1,17 +1,107 @@
-"""The optimisers that the `optimizer` setting names."""
+"""The `optimizer` setting, and the gradient step that every learner takes.
 
-from typing import Literal, TypeAlias
+An optimiser here is an Optax transformation at a learning rate of 1. The learner multiplies its
+steps by the member's own rate, so that members with different rates share a compiled program.
+"""
 
+import abc
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, Protocol, TypeAlias
+
+import jax
+import jax.numpy as jnp
 import optax
-from jax.typing import ArrayLike
+from jax import Array
+from pydantic import Field, PlainValidator
 
-OptimizerName: TypeAlias = Literal["adam", "rmsprop", "muon"]
+from popmarl.experience import Tree
+from popmarl.settings import NonNegative, Positive, Real
 
-_OPTIMIZERS = {"adam": optax.adam, "rmsprop": optax.rmsprop, "muon": optax.contrib.muon}
+_Decay: TypeAlias = Annotated[Real, Field(ge=0, lt=1)]
 
 
-def make_optimizer(
-    name: OptimizerName, learning_rate: ArrayLike = 0.0, max_grad_norm: ArrayLike = 1.0
-) -> optax.GradientTransformation:
-    """Clip the gradient's norm, then step. The optimiser's state depends on `name` alone."""
-    return optax.chain(optax.clip_by_global_norm(max_grad_norm), _OPTIMIZERS[name](learning_rate))
+class Transformation(Protocol):
+    def init(self, params: Tree) -> optax.OptState: ...
+
+    def update(
+        self, grads: Tree, state: optax.OptState, params: Tree
+    ) -> tuple[Tree, optax.OptState]: ...
+
+
+Optimizer: TypeAlias = Annotated[Transformation, PlainValidator(lambda built: built)]
+"""The `optimizer` setting of a learner, which is checked as it is built."""
+
+
+class _FromOptax(abc.ABC):
+    @abc.abstractmethod
+    def _made(self) -> optax.GradientTransformation: ...
+
+    def init(self, params: Tree) -> optax.OptState:
+        return self._made().init(params)
+
+    def update(
+        self, grads: Tree, state: optax.OptState, params: Tree
+    ) -> tuple[Tree, optax.OptState]:
+        changes, state = self._made().update(grads, state, params)
+        return changes, state
+
+
+@dataclass(frozen=True)
+class Adam(_FromOptax):
+    """Momentum, scaled for each weight by the size of its recent gradients."""
+
+    momentum: _Decay = 0.9
+    decay: _Decay = 0.999
+    epsilon: Positive = 1e-8
+    weight_decay: NonNegative = 0.0
+
+    def _made(self) -> optax.GradientTransformation:
+        return optax.adamw(
+            1.0, self.momentum, self.decay, self.epsilon, weight_decay=self.weight_decay
+        )
+
+
+@dataclass(frozen=True)
+class RMSProp(_FromOptax):
+    """The gradient over the root of its recent mean square, with `epsilon` outside the root."""
+
+    decay: _Decay = 0.99
+    epsilon: Positive = 1e-8
+    centred: bool = False  # take the variance, not the mean square
+
+    def _made(self) -> optax.GradientTransformation:
+        return optax.rmsprop(
+            1.0, self.decay, self.epsilon, eps_in_sqrt=False, centered=self.centred
+        )
+
+
+@dataclass(frozen=True)
+class Muon(_FromOptax):
+    """Momentum, made orthogonal for each matrix of weights. Other weights use Adam."""
+
+    momentum: _Decay = 0.95
+
+    def _made(self) -> optax.GradientTransformation:
+        return optax.contrib.muon(1.0, beta=self.momentum)
+
+
+class Fitted(NamedTuple):
+    """Parameters, and what their optimiser remembers."""
+
+    params: Tree
+    optimizer_state: optax.OptState
+
+    @classmethod
+    def start(cls, optimizer: Transformation, params: Tree) -> "Fitted":
+        return cls(params, optimizer.init(params))
+
+    def descend(self, optimizer: Transformation, grads: Tree, rate: Array) -> "Fitted":
+        """One step against the gradient."""
+        changes, state = optimizer.update(grads, self.optimizer_state, self.params)
+        return Fitted(jax.tree.map(lambda x, dx: x + rate * dx, self.params, changes), state)
+
+
+def shortened(grads: Tree, max_norm: Array) -> Tree:
+    """The gradient, scaled down to that norm if it is longer."""
+    scale = max_norm / jnp.maximum(optax.tree.norm(grads), max_norm)
+    return jax.tree.map(lambda grad: grad * scale, grads)

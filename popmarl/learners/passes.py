@@ -8,33 +8,42 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.batching import cpu_batch, if_any, zeros_of
-from popmarl.experience import Observation, Trajectory, Tree
+from popmarl.experience import Trajectory, Tree
 
 T = TypeVar("T")
 
 
-def values_along(critic: Callable[[Observation], Array], steps: Trajectory) -> tuple[Array, Array]:
-    """The critic's value of each transition's observation, and of its next observation.
+def values_along(critic: Callable[..., Array], inputs: tuple[Tree, ...], valid: Array) -> Array:
+    """`critic(*inputs)` at every step in time. The values of invalid entries are arbitrary."""
 
-    A next observation usually starts the agent's next transition, so its value is known already.
-    It is computed only after a time limit and at the rollout's end. Values that nothing needs
-    (of invalid entries, and after a termination) are arbitrary.
+    def value(step: tuple[tuple[Tree, ...], Array]) -> Array:
+        inputs, valid = step
+        return if_any(valid, lambda: critic(*inputs), jnp.zeros(valid.shape))
+
+    values: Array = jax.lax.map(value, (inputs, valid))
+    return values
+
+
+def next_values(
+    critic: Callable[..., Array], values: Array, after: tuple[Tree, ...], steps: Trajectory
+) -> Array:
+    """`critic(*after)`: the value of where each transition leads, given that of where it starts.
+
+    It usually leads to the start of the agent's next one, whose value is known already. So the
+    critic runs only after a time limit and at the rollout's end. Values that nothing needs (of
+    invalid entries, and after a termination) are arbitrary.
     """
     unneeded = jnp.zeros(steps.valid.shape[1:])
 
-    def look_back(later: tuple[Array, Array], step: Trajectory) -> tuple[Tree, Tree]:
-        later_value, has_later = later
-        value = if_any(step.valid, lambda: critic(step.observation), unneeded)
+    def look_back(later: tuple[Array, Array], entry: Tree) -> tuple[Tree, Array]:
+        (later_value, has_later), (value, after, step) = later, entry
         unknown = step.valid & (step.discount > 0) & (step.last | ~has_later)
-        computed = if_any(unknown, lambda: critic(step.next_observation), unneeded)
-        next_value = jnp.where(unknown, computed, later_value)
+        computed = if_any(unknown, lambda: critic(*after), unneeded)
         later = (jnp.where(step.valid, value, later_value), has_later | step.valid)
-        return later, (value, next_value)
+        return later, jnp.where(unknown, computed, later_value)
 
-    _, (values, next_values) = jax.lax.scan(
-        look_back, (unneeded, unneeded > 0), steps, reverse=True
-    )
-    return values, next_values
+    entries = (values, after, steps)
+    return jax.lax.scan(look_back, (unneeded, unneeded > 0), entries, reverse=True)[1]
 
 
 def sum_over_time(total: Callable[[Tree], T], batch: Tree, valid: Array) -> T:

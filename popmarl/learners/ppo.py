@@ -32,47 +32,68 @@ entropy H, which keeps the policy trying things:
 
     loss = −min(ρ A, clip(ρ) A) + c_value (V − (A + V_old))² − c_entropy H(π).
 
+**Options.** For continuous actions π is a normal distribution, and nothing else changes. With
+`memory`, a GRU sums up the episode so far for both networks, and the update plays it through each
+game's steps in order. Views and rewards can be normalised by running statistics.
+
 **Papers.** Schulman et al., "Proximal Policy Optimization Algorithms" (2017), and for the
 advantage, "High-Dimensional Continuous Control Using Generalized Advantage Estimation" (2015).
 """
 
-from dataclasses import dataclass, field
+import functools
+from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import chex
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
-import optax
 from jax import Array
 
 from popmarl.batching import select
-from popmarl.experience import Choice, Observation, Trajectory, Tree
+from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
 from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
-from popmarl.learners.optimizers import OptimizerName, make_optimizer
-from popmarl.learners.passes import sum_over_time, values_along
-from popmarl.networks.distributions import Categorical
-from popmarl.networks.torsos import Network
-from popmarl.settings import Count, NonNegative, Positive, Share, require_divisor
-from popmarl.spaces import Team
+from popmarl.learners import schedules
+from popmarl.learners.normalising import Moments, discounted_sums, normalised
+from popmarl.learners.optimizers import Adam, Fitted, Optimizer, shortened
+from popmarl.learners.passes import next_values, sum_over_time, values_along
+from popmarl.networks.heads import Actor, Headed
+from popmarl.networks.memory import Sequel
+from popmarl.networks.torsos import Mlp, Network
+from popmarl.settings import Count, NonNegative, Positive, Share, Size, require_divisor
+from popmarl.spaces import Team, into_bounds
 
-_ACTOR_GAIN = 0.01  # small first logits, so that the policy starts out nearly uniform
 _TINY = 1e-8
 
 
 class State(NamedTuple):
-    params: dict[str, Tree]  # "actor" and "critic"
-    optimizer: optax.OptState
+    weights: Fitted  # "actor" and "critic"
+    moments: dict[str, Moments]  # of "view", "widest_view" and "return", where they are normalised
+    earned: Array  # [env, agent]: the discounted sums behind the moments of the return
+
+
+class Policy(NamedTuple):
+    actor: Tree
+    moments: dict[str, Moments]
+
+
+class Notes(NamedTuple):
+    """What the update needs to know of a decision."""
+
+    action: Array  # as it was drawn, before it was brought within the game's bounds
+    log_prob: Array  # log π_old, for ρ
+    next_memory: Tree
 
 
 class Batch(NamedTuple):
     """Experience, ready for the loss: [time, env, agent]."""
 
     observation: Observation
+    memory: Tree
     action: Array
     old_log_prob: Array
     advantage: Array
     value_target: Array
+    last: Array
     valid: Array
 
 
@@ -85,8 +106,13 @@ class PPO:
     rollout_length: Count = 128
     epochs: Count = 4  # passes over each rollout
     minibatches: Count = 8  # gradient steps in each pass
-    optimizer: OptimizerName = "adam"
-    network: Network = field(default_factory=Network)
+    memory: Size = 0  # the width of the GRU, or 0 for none
+    normalise_views: bool = False
+    normalise_rewards: bool = False
+    network: Network = Mlp()
+    optimizer: Optimizer = Adam()
+    schedule: schedules.Schedule = "constant"  # of the learning rate
+    entropy_schedule: schedules.Schedule = "constant"
 
     # These may differ between members, so the code reads them from `hyper`, never from `self`.
     learning_rate: Annotated[Spread, per_member(NonNegative)] = 3e-4
@@ -107,65 +133,81 @@ class PPO:
 
     # State
 
-    def actor(self, team: Team) -> nn.Module:
-        return self.network.build(team.view.shape, team.actions.size, _ACTOR_GAIN)
+    def actor(self, team: Team) -> Actor:
+        return Actor(self.network, team.view, team.actions, self.memory)
 
-    def critic(self, team: Team) -> nn.Module:
-        return self.network.build((team.critic_view or team.view).shape, outputs=1, gain=1.0)
+    def critic(self, team: Team) -> Headed:
+        return Headed(self.network, team.widest_view, outputs=1)
 
     def init(self, team: Team, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
-        observation = team.blank_observation()
+        seen, memory = team.blank_observation(), self.blank_memory(team)
         params = {
-            "actor": self.actor(team).init(actor_key, observation.view),
-            "critic": self.critic(team).init(critic_key, observation.widest_view),
+            "actor": self.actor(team).init(actor_key, seen.view, seen.legal, memory),
+            "critic": self.critic(team).init(critic_key, seen.widest_view, memory),
         }
-        return State(params, make_optimizer(self.optimizer).init(params))
+        moments = {"return": Moments.unit()} if self.normalise_rewards else {}
+        if self.normalise_views:
+            moments["view"] = Moments.unit(team.view.shape)
+            moments["widest_view"] = Moments.unit(team.widest_view.shape)
+        earned = jnp.zeros((self.num_envs, team.size))
+        return State(Fitted.start(self.optimizer, params), moments, earned)
 
-    def policy(self, state: State) -> Tree:
-        return state.params["actor"]
+    def policy(self, state: State) -> Policy:
+        return Policy(state.weights.params["actor"], state.moments)
 
-    def blank_memory(self, team: Team) -> Tree:
-        return ()
+    def blank_memory(self, team: Team) -> Array | None:
+        return jnp.zeros(self.memory) if self.memory else None
 
     # Acting
 
-    def distribution(self, team: Team, policy: Tree, observation: Observation) -> Categorical:
-        """π(·|s)."""
-        logits = jnp.asarray(self.actor(team).apply(policy, observation.view))
-        return Categorical.over_legal(logits, observation.legal)
+    def distribution(
+        self,
+        team: Team,
+        policy: Policy,
+        seen: Observation,
+        memory: Tree,
+        along: Sequel | None = None,
+    ) -> Tree:
+        """π(·|s), and the memory after s."""
+        view = normalised(policy.moments.get("view"), seen.view)
+        return self.actor(team).apply(policy.actor, view, seen.legal, memory, along)
 
-    def value(self, team: Team, params: Tree, observation: Observation) -> Array:
-        """V(s)."""
-        values = self.critic(team).apply(params["critic"], observation.widest_view)
-        return jnp.asarray(values)[..., 0]
+    def value(self, team: Team, state: State, seen: Observation, memory: Tree) -> Array:
+        """V(s). The critic reads the policy's memory, and needs none of its own."""
+        view = normalised(state.moments.get("widest_view"), seen.widest_view)
+        return self.critic(team).of(state.weights.params["critic"], view, memory)[..., 0]
 
     def act(
         self,
         team: Team,
-        policy: Tree,
+        policy: Policy,
         memory: Tree,
         observation: Observation,
         key: Array,
         greedy: bool,
     ) -> Choice:
-        distribution = self.distribution(team, policy, observation)
+        distribution, memory = self.distribution(team, policy, observation, memory)
         action = distribution.mode() if greedy else distribution.sample(key)
-        return Choice(action, memory, notes=distribution.log_prob(action))  # log π_old, for ρ
+        notes = Notes(action, distribution.log_prob(action), memory)
+        return Choice(into_bounds(team.actions, action), memory, notes)
 
     # The loss
 
     def loss(
-        self, team: Team, params: Tree, batch: Batch, hyper: Hyperparameters
+        self, params: Tree, team: Team, state: State, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
         """The loss and its diagnostics, each summed over the batch's valid entries."""
-        distribution = self.distribution(team, params["actor"], batch.observation)
+        state = state._replace(weights=state.weights._replace(params=params))
+        seen = batch.observation
+        along = Sequel(batch.valid, batch.last)
+        distribution, _ = self.distribution(team, self.policy(state), seen, batch.memory, along)
         log_ratio = distribution.log_prob(batch.action) - batch.old_log_prob
         log_ratio = jnp.where(batch.valid, log_ratio, 0.0)  # else padding could overflow below
         ratio = jnp.exp(log_ratio)
         clipped = jnp.clip(ratio, 1 - hyper["clip"], 1 + hyper["clip"])
         policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
-        value_loss = (self.value(team, params, batch.observation) - batch.value_target) ** 2
+        value_loss = (self.value(team, state, seen, batch.memory) - batch.value_target) ** 2
         entropy = distribution.entropy()
 
         loss = policy_loss + hyper["value_weight"] * value_loss - hyper["entropy_weight"] * entropy
@@ -181,50 +223,86 @@ class PPO:
 
     # The update
 
-    def prepare(self, team: Team, params: Tree, steps: Trajectory, hyper: Hyperparameters) -> Batch:
+    def prepare(self, team: Team, state: State, steps: Trajectory, hyper: Hyperparameters) -> Batch:
         """Judge every action with the critic as it stands."""
-        value, next_value = values_along(lambda seen: self.value(team, params, seen), steps)
+        now = (steps.observation, steps.memory)
+        after = (steps.next_observation, steps.notes.next_memory)
+        critic = functools.partial(self.value, team, state)
+        value = values_along(critic, now, steps.valid)
+        next_value = next_values(critic, value, after, steps)
+        reward = steps.reward
+        if self.normalise_rewards:
+            reward = state.moments["return"].scaled(reward)
         discount = hyper["discount"] * steps.discount
         # A termination has no future, and its discount is 0. A time limit only stops the watching:
         # the next value still counts, but the surprises after it belong to another episode.
-        surprise = hyper["reward_scale"] * steps.reward + discount * next_value - value
+        surprise = hyper["reward_scale"] * reward + discount * next_value - value
         decay = jnp.where(steps.last, 0.0, discount * hyper["gae_lambda"])
         advantage = advantages(surprise, decay, steps.valid)
         return Batch(
-            observation=steps.observation,
-            action=steps.action,
-            old_log_prob=steps.notes,
+            *now,
+            action=steps.notes.action,
+            old_log_prob=steps.notes.log_prob,
             advantage=standardise(advantage, steps.valid),
             value_target=advantage + value,
+            last=steps.last,
             valid=steps.valid,
         )
 
     def update(
-        self, team: Team, state: State, trajectory: Trajectory, hyper: Hyperparameters, key: Array
+        self,
+        team: Team,
+        state: State,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
     ) -> tuple[State, dict[str, Array]]:
-        batch = self.prepare(team, state.params, trajectory, hyper)
-        optimizer = make_optimizer(self.optimizer, hyper["learning_rate"], hyper["max_grad_norm"])
-        gradient = jax.grad(self.loss, argnums=1, has_aux=True)
+        if self.normalise_rewards:
+            earned, sums = discounted_sums(state.earned, trajectory, hyper["discount"])
+            state = measured(state._replace(earned=earned), {"return": sums}, trajectory.valid)
+        batch = self.prepare(team, state, trajectory, hyper)
+        rate = schedules.learning_rate(self.schedule, hyper, clock)
+        entropy_weight = hyper["entropy_weight"] * schedules.share(self.entropy_schedule, clock)
+        hyper = {**hyper, "entropy_weight": entropy_weight}
 
         def descend(state: State, games: Array) -> tuple[State, dict[str, Array]]:
+            def gradient(part: Batch) -> Tree:
+                return jax.grad(self.loss, has_aux=True)(
+                    state.weights.params, team, state, part, hyper
+                )
+
             minibatch = jax.tree.map(lambda x: x[:, games], batch)
-            grads, sums = sum_over_time(
-                lambda part: gradient(team, state.params, part, hyper), minibatch, minibatch.valid
-            )
+            if self.memory:  # needs each game's steps in one piece
+                grads, sums = gradient(minibatch)
+            else:
+                grads, sums = sum_over_time(gradient, minibatch, minibatch.valid)
             count = minibatch.valid.sum()
             grads = jax.tree.map(lambda g: g / jnp.maximum(count, 1), grads)
-            changes, optimizer_state = optimizer.update(grads, state.optimizer, state.params)
-            stepped = State(optax.apply_updates(state.params, changes), optimizer_state)
+            grads = shortened(grads, hyper["max_grad_norm"])
+            stepped = state.weights.descend(self.optimizer, grads, rate)
             # With nothing to learn from, momentum alone must not move the policy.
-            return select(count > 0, stepped, state), sums
+            return state._replace(weights=select(count > 0, stepped, state.weights)), sums
 
         # Each epoch deals the games into minibatches anew.
         games = jnp.tile(jnp.arange(self.num_envs), (self.epochs, 1))
         games = jax.random.permutation(key, games, axis=1, independent=True)
         minibatches = games.reshape(self.epochs * self.minibatches, -1)
-        state, sums = jax.lax.scan(descend, state, minibatches)
-        seen = self.epochs * batch.valid.sum()
-        return state, {name: x.sum() / seen for name, x in sums.items()}
+        state, totals = jax.lax.scan(descend, state, minibatches)
+
+        if self.normalise_views:  # only now, since ρ must compare policies that saw the same
+            seen = batch.observation
+            state = measured(
+                state, {"view": seen.view, "widest_view": seen.widest_view}, batch.valid
+            )
+        count = self.epochs * batch.valid.sum()
+        return state, {name: x.sum() / count for name, x in totals.items()}
+
+
+def measured(state: State, values: dict[str, Array], valid: Array) -> State:
+    """The state, with the valid entries of these values added to their moments."""
+    moments = {name: state.moments[name].including(x, valid) for name, x in values.items()}
+    return state._replace(moments=state.moments | moments)
 
 
 def advantages(surprise: Array, decay: Array, valid: Array) -> Array:

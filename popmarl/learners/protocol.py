@@ -5,7 +5,7 @@ from typing import Protocol, runtime_checkable
 
 from jax import Array
 
-from popmarl.experience import Choice, Observation, Trajectory, Tree
+from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
 from popmarl.hyperparameters import Hyperparameters, Spread
 from popmarl.spaces import Team
 
@@ -30,7 +30,14 @@ class Player(Protocol):
 
 @runtime_checkable
 class Learner(Player, Protocol):
-    """A player that improves. Every method is pure, and written for one member."""
+    """A player that improves. Every method is pure, and written for one member.
+
+    Three attributes are optional:
+
+    - `action_spaces`: those of `Discrete` and `Box` that it can play. By default, both.
+    - `greedy_by_default`: whether it is greedy when evaluated, and as an opponent. By default not.
+    - `updates_per_round`: the fewest that are worth a round of the league's work. By default 1.
+    """
 
     @property
     def num_envs(self) -> int:
@@ -51,6 +58,12 @@ class Learner(Player, Protocol):
         """The part of the state that `act` needs. Only this is shared with opponents."""
 
     def update(
-        self, team: Team, state: Tree, trajectory: Trajectory, hyper: Hyperparameters, key: Array
+        self,
+        team: Team,
+        state: Tree,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
     ) -> tuple[Tree, dict[str, Array]]:
         """The new state, and scalar diagnostics, in which NaN stands for no data."""

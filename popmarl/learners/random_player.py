@@ -1,11 +1,9 @@
 """The player `random`."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from popmarl.experience import Choice, Observation, Tree
-from popmarl.networks.distributions import Categorical
-from popmarl.spaces import Team
+from popmarl.spaces import Team, random_action
 
 
 class RandomPlayer:
@@ -23,5 +21,4 @@ class RandomPlayer:
         key: Array,
         greedy: bool,
     ) -> Choice:
-        legal = observation.legal
-        return Choice(Categorical.over_legal(jnp.zeros(legal.shape), legal).sample(key))
+        return Choice(random_action(team.actions, observation, key))

@@ -1,5 +1,6 @@
 """Distributions over actions."""
 
+import math
 from typing import NamedTuple
 
 import jax
@@ -7,8 +8,22 @@ import jax.numpy as jnp
 from jax import Array
 
 # Low enough that its probability is exactly 0. Minus infinity would make 0 × log 0 a NaN.
-_ILLEGAL_LOGIT = -1e9
+_ILLEGAL_SCORE = -1e9
 _MAX_UNROLLED = 32  # actions; with more, the loop in `sample` takes too long to compile
+
+
+def without_illegal(scores: Array, legal: Array | None) -> Array:
+    """Logits or Q-values, with those of illegal actions too low ever to be chosen."""
+    return scores if legal is None else jnp.where(legal, scores, _ILLEGAL_SCORE)
+
+
+def best_action(scores: Array, legal: Array | None) -> Array:
+    return without_illegal(scores, legal).argmax(-1)
+
+
+def of_action(scores: Array, action: Array) -> Array:
+    """Each action's own entry of [..., action]. A comparison is faster than a gather."""
+    return jnp.where(action[..., None] == jnp.arange(scores.shape[-1]), scores, 0.0).sum(-1)
 
 
 class Categorical(NamedTuple):
@@ -17,8 +32,8 @@ class Categorical(NamedTuple):
     log_probs: Array  # [..., action]
 
     @classmethod
-    def over_legal(cls, logits: Array, legal: Array) -> "Categorical":
-        return cls(jax.nn.log_softmax(jnp.where(legal, logits, _ILLEGAL_LOGIT)))
+    def over_legal(cls, logits: Array, legal: Array | None) -> "Categorical":
+        return cls(jax.nn.log_softmax(without_illegal(logits, legal)))
 
     def sample(self, key: Array) -> Array:
         """Invert the cumulative distribution: one random number per choice, not per action."""
@@ -37,8 +52,34 @@ class Categorical(NamedTuple):
         return self.log_probs.argmax(-1)
 
     def log_prob(self, action: Array) -> Array:
-        chosen = action[..., None] == jnp.arange(self.log_probs.shape[-1])
-        return jnp.where(chosen, self.log_probs, 0.0).sum(-1)
+        return of_action(self.log_probs, action)
 
     def entropy(self) -> Array:
         return -(jnp.exp(self.log_probs) * self.log_probs).sum(-1)
+
+
+class Gaussian(NamedTuple):
+    """Independent normal distributions, one for each number of a continuous action."""
+
+    mean: Array  # [..., action]
+    log_std: Array
+
+    def sample(self, key: Array) -> Array:
+        return self.mean + jnp.exp(self.log_std) * jax.random.normal(key, self.mean.shape)
+
+    def mode(self) -> Array:
+        return self.mean
+
+    def log_prob(self, action: Array) -> Array:
+        distance = (action - self.mean) * jnp.exp(-self.log_std)
+        return -(distance**2 / 2 + self.log_std + math.log(2 * math.pi) / 2).sum(-1)
+
+    def entropy(self) -> Array:
+        return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
+
+
+def epsilon_greedy(q: Array, legal: Array | None, epsilon: Array) -> Categorical:
+    """The best legal action, or with probability ε any legal action."""
+    best = best_action(q, legal)[..., None] == jnp.arange(q.shape[-1])
+    uniform = jnp.exp(Categorical.over_legal(jnp.zeros_like(q), legal).log_probs)
+    return Categorical(jnp.log(epsilon * uniform + (1 - epsilon) * best))

@@ -1,52 +1,98 @@
-"""Torsos, which turn a view into features, and the linear head that reads them."""
+"""Torsos, which turn views into features: [batch, *view shape] to [batch, feature].
+
+A user's torso is a Flax module that does the same. It gets the views in float32.
+"""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal, Protocol, TypeAlias
 
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
+from pydantic import PlainValidator
 
+from popmarl.errors import UserError
 from popmarl.settings import Count
 
-
-class Mlp(nn.Module):
-    """Dense layers with ReLU over the flattened view: [batch, ...] to [batch, feature]."""
-
-    hidden: tuple[int, ...]
-
-    @nn.compact
-    def __call__(self, views: Array) -> Array:
-        x = views.reshape(len(views), -1).astype(jnp.float32)
-        for width in self.hidden:
-            # ReLU halves the variance, and a gain of √2 restores it.
-            x = nn.relu(nn.Dense(width, kernel_init=nn.initializers.orthogonal(math.sqrt(2)))(x))
-        return x
+_GAIN = math.sqrt(2)  # ReLU halves the variance, and this restores it
+_ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "relu": nn.relu,
+    "silu": nn.silu,
+    "tanh": jnp.tanh,
+}
 
 
-class Headed(nn.Module):
-    """A torso and a linear head. Views may have any leading axes."""
+class Torso(Protocol):
+    def __call__(self, views: Array) -> Array: ...
 
-    torso: nn.Module
-    view_shape: tuple[int, ...]
-    outputs: int
-    gain: float  # the scale of the head's first weights
 
-    @nn.compact
-    def __call__(self, views: Array) -> Array:
-        leading = views.shape[: views.ndim - len(self.view_shape)]
-        features = self.torso(views.reshape(-1, *self.view_shape))
-        head = nn.Dense(self.outputs, kernel_init=nn.initializers.orthogonal(self.gain))
-        return head(features).reshape(*leading, self.outputs)
+Network: TypeAlias = Annotated[Torso, PlainValidator(lambda built: built)]
+"""The `network` setting of a learner, which is checked as it is built."""
 
 
 @dataclass(frozen=True)
-class Network:
-    """The `network` setting of a learner."""
+class Mlp:
+    """Dense layers over the flattened view."""
 
-    kind: Literal["mlp"] = "mlp"
     hidden: tuple[Count, ...] = (64, 64)
+    activation: Literal["relu", "silu", "tanh"] = "relu"
 
-    def build(self, view_shape: tuple[int, ...], outputs: int, gain: float) -> nn.Module:
-        return Headed(Mlp(self.hidden), view_shape, outputs, gain)
+    def __call__(self, views: Array, layer_norm: bool = False) -> Array:
+        x = views.reshape(len(views), -1)
+        for width in self.hidden:
+            x = self._layer(x, width, layer_norm)
+        return x
+
+    def _layer(self, x: Array, width: int, layer_norm: bool) -> Array:
+        x = nn.Dense(width, kernel_init=nn.initializers.orthogonal(_GAIN))(x)
+        return _ACTIVATIONS[self.activation](nn.LayerNorm()(x) if layer_norm else x)
+
+
+@dataclass(frozen=True)
+class Conv(Mlp):
+    """Convolutions without padding over a view [row, column, channel], then dense layers."""
+
+    hidden: tuple[Count, ...] = (128,)
+    channels: tuple[Count, ...] = (16,)
+    kernel: Count = 3
+
+    def __call__(self, views: Array, layer_norm: bool = False) -> Array:
+        reach = 1 + len(self.channels) * (self.kernel - 1)
+        if views.ndim != 4 or min(views.shape[1:3]) < reach:
+            raise UserError(
+                f"The conv network needs a view [row, column, channel] of at least {reach} rows "
+                f"and columns, but this one is {list(views.shape[1:])}. Set network.kind to mlp."
+            )
+        x = views
+        for channels in self.channels:
+            cut = patches(x, self.kernel)
+            x = self._layer(cut.reshape(-1, cut.shape[-1]), channels, layer_norm)
+            x = x.reshape(*cut.shape[:-1], channels)
+        return super().__call__(x, layer_norm)
+
+
+def patches(images: Array, size: int) -> Array:
+    """Every square of that size, flattened along the last axis.
+
+    One matrix product over these is a convolution. On a CPU, the gradient of XLA's own is many
+    times slower inside a scan, and under `vmap` it becomes a grouped one, which is slow on GPUs.
+    """
+    rows, columns = (length - size + 1 for length in images.shape[1:3])
+    shifted = [images[:, i : i + rows, j : j + columns] for i in range(size) for j in range(size)]
+    return jnp.concatenate(shifted, axis=-1)
+
+
+def features(torso: Torso, views: Array, layer_norm: bool = False) -> Array:
+    """Apply any torso. Ours can normalise every layer, and a user's is normalised at its end."""
+    views = views.astype(jnp.float32)
+    if isinstance(torso, Mlp):
+        return torso(views, layer_norm)
+    found = torso(views)
+    if jnp.ndim(found) != 2 or len(found) != len(views):
+        raise UserError(
+            f"The network turns views {list(views.shape)} into {list(jnp.shape(found))}. "
+            "Make it give [batch, feature]."
+        )
+    return nn.LayerNorm()(found) if layer_norm else found

@@ -80,6 +80,7 @@ class Config:
 
     seed: Annotated[int | tuple[int, ...], PlainValidator(_seeds)] = 0
     steps: Steps = 5_000_000
+    horizon: Steps | None = None
     population: Annotated[Whole, Field(ge=1, le=_MAX_SLOTS)] = 2
     devices: Annotated[int | str, PlainValidator(device_count)] = "auto"
     env: Component
@@ -120,7 +121,7 @@ def round_steps(config: Config) -> int:
 def to_table(value: Any, *, with_code: bool = False, derived: bool = True) -> Any:
     """Settings as plain tables. `with_code` keeps the user's objects in place of their labels."""
     if isinstance(value, Component):
-        value = {"name": value.named if with_code else value.name, **value.options}
+        value = {value.selector: value.named if with_code else value.name, **value.options}
     elif isinstance(
         value, Config | TeamSettings | LeagueSettings | LogSettings | CheckpointSettings
     ):

@@ -8,11 +8,14 @@ import numpy as np
 
 from popmarl.errors import UserError
 from popmarl.hyperparameters import FORMS
-from popmarl.runs.components import as_table, label
+from popmarl.runs.components import PARTS, as_table, label
 from popmarl.runs.sources import Table
 
 _MAX_DEPTH = 16
-_COMPONENTS = ("env", "learner", "teams.*.learner", "league.matchmaking")
+_LEARNERS = ("learner", "teams.*.learner")
+_SELECTORS = dict.fromkeys(("env", "league.matchmaking", *_LEARNERS), "name") | {
+    f"{learner}.{part}": kind.selector for learner in _LEARNERS for part, kind in PARTS.items()
+}
 
 
 def overlay(base: Mapping[str, Any], overrides: Mapping[str, Any], prefix: str = "") -> Table:
@@ -28,7 +31,7 @@ def overlay(base: Mapping[str, Any], overrides: Mapping[str, Any], prefix: str =
 
 def overlay_component(base: Table, overrides: Table) -> Table:
     """A component's table with another on top."""
-    merged: Table = overlay({"learner": base}, {"learner": overrides})["learner"]
+    merged: Table = overlay(overlay({}, {"learner": base}), {"learner": overrides})["learner"]
     return merged
 
 
@@ -52,8 +55,8 @@ def _nested(table: Mapping[str, Any], prefix: str) -> Table:
         key, dot, rest = str(dotted).partition(".")
         value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
         value = {rest: value} if dot else value
-        if is_component(prefix + key):
-            value = as_table(value)
+        if selector := selector_at(prefix + key):
+            value = as_table(value, selector)
         if isinstance(value, Mapping):
             earlier = nested[key] if isinstance(nested.get(key), Mapping) else {}
             value = _nested(value, f"{prefix}{key}.")
@@ -74,11 +77,8 @@ def _joined(first: Table, second: Table) -> Table:
 
 def _surviving(old: Mapping[str, Any], new: Mapping[str, Any], path: str) -> Mapping[str, Any]:
     """The part of a table that still has a meaning under `new`."""
-    if (
-        is_component(path)
-        and "name" in old
-        and label(new.get("name", old["name"])) != label(old["name"])
-    ):
+    selector = selector_at(path)
+    if selector in old and label(new.get(selector, old[selector])) != label(old[selector]):
         return {}  # the options of another component
     if new.keys() & FORMS:
         return {}  # another way to spread a hyperparameter
@@ -87,5 +87,6 @@ def _surviving(old: Mapping[str, Any], new: Mapping[str, Any], path: str) -> Map
     return old
 
 
-def is_component(path: str) -> bool:
-    return any(fnmatch.fnmatchcase(path, pattern) for pattern in _COMPONENTS)
+def selector_at(path: str) -> str:
+    """The key that names the component at this dotted key, or "" if there is none."""
+    return next((key for at, key in _SELECTORS.items() if fnmatch.fnmatchcase(path, at)), "")

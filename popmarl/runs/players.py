@@ -13,7 +13,7 @@ from popmarl.experience import Observation, Tree
 from popmarl.learners.protocol import Player
 from popmarl.learners.random_player import RandomPlayer
 from popmarl.spaces import Team
-from popmarl.training.acting import Seat
+from popmarl.training.acting import Script, Seat
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +25,7 @@ class Policy:
     params: Tree = field(repr=False)
 
     def act(
-        self, observation: Observation, key: Array, memory: Tree = None, greedy: bool = False
+        self, observation: Observation, key: Array, memory: Tree = None, greedy: bool | None = None
     ) -> tuple[Array, Tree]:
         """The team's actions, and the memory to pass next time. Pass none as an episode starts."""
         if memory is None:
@@ -43,12 +43,20 @@ def random_lineup(env: Env) -> Lineup:
     return {team.name: [Policy(team, RandomPlayer(), ())] for team in env.teams}
 
 
+def scripted_lineup(env: Env) -> Lineup:
+    if not hasattr(env, "scripted"):
+        raise UserError(
+            "This game has no scripted player. Name random or a run, or try maxatar/breakout."
+        )
+    return {team.name: [Policy(team, Script(env), ())] for team in env.teams}
+
+
 def matchups(policy: Lineup, against: Lineup) -> dict[str, Lineup]:
     """For each team of `policy`, the lineup in which it meets `against`."""
     return {team: against | {team: side} for team, side in policy.items()}
 
 
-def seat(policy: Policy, team: Team, greedy: bool) -> Seat:
+def seat(policy: Policy, team: Team, greedy: bool | None) -> Seat:
     """Put a policy on a team of another environment, or of the one it was trained in."""
     for what, trained, here in (
         ("views of shape", policy.team.view.shape, team.view.shape),

@@ -1,7 +1,7 @@
 """`evaluate`, `rollout` and `watch`: games between policies that have stopped learning."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -31,7 +31,7 @@ class Options:
     against: Any = None  # who plays the other team; by default the same
     env: dict[str, Any] = field(default_factory=dict)  # changes to the environment's options
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
-    greedy: bool | None = None  # None leaves it to the learner; PPO samples
+    greedy: bool | None = None  # None leaves it to the learner
     max_steps: Count = scores.STEP_CAP
     trust: bool = False
 
@@ -41,7 +41,7 @@ def evaluate(target: Any, /, *, episodes: int = scores.EPISODES, **options: Any)
     given = validated(Options, {"episodes": episodes, **options}, "")
     env, policy, against = _cast(target, given)
     return scores.score(
-        env, policy, against, given.episodes, given.seed, bool(given.greedy), given.max_steps
+        env, policy, against, given.episodes, given.seed, given.greedy, given.max_steps
     )
 
 
@@ -64,6 +64,7 @@ def watch(
     env, policy, against = _cast(target, given)
     path = Path(out).expanduser() if out else unused_path(Path("watch.gif"))
     replays.check_destination(env, path)
+    given = replace(given, max_steps=min(given.max_steps, replays.frames_each(given.episodes)))
     replays.write_gif(env, _episodes(env, policy, against, given), path)
     return path
 
@@ -72,9 +73,7 @@ def _episodes(
     env: Env, policy: Lineup, against: Lineup | None, given: Options
 ) -> Iterator[replays.Episode]:
     lineups = [policy] if against is None else list(matchups(policy, against).values())
-    return replays.record(
-        env, lineups, given.episodes, given.seed, bool(given.greedy), given.max_steps
-    )
+    return replays.record(env, lineups, given.episodes, given.seed, given.greedy, given.max_steps)
 
 
 def _cast(target: Any, given: Options) -> tuple[Env, Lineup, Lineup | None]:
@@ -107,7 +106,7 @@ def _stage(target: Any, options: Mapping[str, Any], trust: bool) -> tuple[Env, T
     """The environment to play in, and the run that it comes from, if any."""
     if "name" in options:
         raise UserError("env.name can't be set here. Name the environment in place of the run.")
-    if isinstance(target, str | Path) and target not in ENVS.built_in:
+    if isinstance(target, str | Path) and not ENVS.has(target):
         if Folder(target).path.exists():
             target = who.open_run(target, trust)
         elif ":" in str(target) and Folder(str(target).rpartition(":")[0]).holds_run():
@@ -115,7 +114,7 @@ def _stage(target: Any, options: Mapping[str, Any], trust: bool) -> tuple[Env, T
                 f"{target} is part of a run. Name the folder, and add --policy {target}."
             )
         elif not is_users_code(str(target)):
-            not_an_env = unknown("environment", str(target), ENVS.built_in)
+            not_an_env = unknown("environment", str(target), ENVS.names)
             raise UserError(f"There is no run folder at {target}. {not_an_env}")
     if not isinstance(target, Trained):
         return make_env(target, **options), None

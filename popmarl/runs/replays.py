@@ -18,9 +18,10 @@ from popmarl.runs.players import Lineup
 from popmarl.runs.scores import make_match
 from popmarl.training.evaluation import Move
 
-_FRAME_MS = 160
+_FRAMES_PER_SECOND = 6
 _LAST_FRAME_MS = 1200
 MAX_FRAMES = 2000  # in one GIF; Pillow holds them all in memory
+_EPISODE_FRAMES = 300  # that an episode may take in any case, while there is room
 
 
 class Episode(NamedTuple):
@@ -33,7 +34,7 @@ class Episode(NamedTuple):
 
 
 def record(
-    env: Env, lineups: Sequence[Lineup], episodes: int, seed: int, greedy: bool, cap: int
+    env: Env, lineups: Sequence[Lineup], episodes: int, seed: int, greedy: bool | None, cap: int
 ) -> Iterator[Episode]:
     """Episodes in which the lineups take turns, and within them each team's policies."""
     matches = [make_match(env, lineup, greedy) for lineup in lineups]
@@ -69,17 +70,23 @@ def check_destination(env: Env, path: Path) -> None:
         raise UserError(f"Can't write {path}: {error.strerror}. Choose another --out.") from None
 
 
+def frames_each(episodes: int) -> int:
+    """The most steps to draw of each episode, so that one long game doesn't fill the GIF."""
+    return max(MAX_FRAMES // episodes, _EPISODE_FRAMES) - 1
+
+
 def write_gif(env: Any, episodes: Iterator[Episode], path: Path) -> None:
     """Draw the episodes one after another, up to `MAX_FRAMES`."""
     frames: list[Image.Image] = []
     durations: list[int] = []
+    frame_ms = 1000 // getattr(env, "frames_per_second", _FRAMES_PER_SECOND)
     for episode in episodes:
-        length = len(next(iter(episode.actions.values()))) + 1
-        for time in range(min(length, MAX_FRAMES - len(frames))):
+        length, room = len(next(iter(episode.actions.values()))) + 1, MAX_FRAMES - len(frames)
+        for time in range(min(length, room)):
             picture = Image.fromarray(env.render(take(episode.states, time)))
             frames.append(picture.quantize(method=Image.Quantize.FASTOCTREE))
-            durations.append(_LAST_FRAME_MS if time == length - 1 else _FRAME_MS)
-        if len(frames) == MAX_FRAMES:
+            durations.append(_LAST_FRAME_MS if time == length - 1 else frame_ms)
+        if length > room:
             warnings.warn(f"The GIF ends at its limit of {MAX_FRAMES} frames.", stacklevel=2)
             break
     frames[0].save(path, save_all=True, append_images=frames[1:], duration=durations, loop=0)

@@ -25,10 +25,11 @@ from popmarl.runs.config import (
 )
 from popmarl.runs.devices import claim_cores
 from popmarl.runs.layering import overlay, overlay_component
-from popmarl.runs.sources import Table, learner_defaults, read_source
+from popmarl.runs.sources import Table, pair_defaults, read_source
 from popmarl.runs.validation import require_table, validated
 from popmarl.settings import require_divisor
-from popmarl.training.round import steps_per_round
+from popmarl.spaces import Box, Discrete, Team
+from popmarl.training.round import steps_per_update
 
 _BASE = {"env": {}, "learner": "ppo", "teams": {}, "league": {"matchmaking": "pfsp"}}
 _GROUPS = 4
@@ -82,7 +83,10 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
         "teams": _build_teams(env, table),
         "league": league,
     }
-    config = _with_intervals(validated(Config, table | built, ""))
+    config = validated(Config, table | built, "")
+    if "steps" not in table:
+        config = replace(config, steps=Derived(_default_steps(config)))
+    config = _with_intervals(config)
     _check_together(config)
     return config
 
@@ -99,7 +103,9 @@ def _build_env(table: Table) -> Component:
 
 
 def _build_learner(env: Component, table: Table, key: str) -> Component:
-    defaults = learner_defaults(env.name, components.label(table["name"]))
+    name = components.label(table["name"])
+    defaults = overlay_component(components.part_defaults(name), pair_defaults(env.name, name))
+    defaults.pop("steps", None)
     return components.build(LEARNERS, overlay_component(defaults, table), key)
 
 
@@ -121,6 +127,12 @@ def _build_teams(env: Component, table: Table) -> dict[str, TeamSettings]:
     return teams
 
 
+def _default_steps(config: Config) -> int:
+    """The steps that suit this game and learner; with two learners, the fewer."""
+    names = (config.teams.get(team, config).learner.name for team in learners(config))
+    return min(int(pair_defaults(config.env.name, n).get("steps", config.steps)) for n in names)
+
+
 def _with_intervals(config: Config) -> Config:
     """Fix what the user left open, so that a longer or resumed run keeps the same rhythm."""
     league, log, steps = config.league, config.log, round_steps(config)
@@ -131,20 +143,35 @@ def _with_intervals(config: Config) -> Config:
         snapshot_every=league.snapshot_every or Derived(_SNAPSHOT_ROUNDS * steps),
     )
     every = log.every or Derived(-(-rounds_in(config, config.steps) // log.points) * steps)
-    return replace(config, league=league, log=replace(log, every=every))
+    horizon = config.horizon or Derived(config.steps)
+    return replace(config, horizon=horizon, league=league, log=replace(log, every=every))
+
+
+def _require_fit(learner: Component, team: Team) -> None:
+    def fits(candidate: object) -> bool:
+        return isinstance(team.actions, getattr(candidate, "action_spaces", (Discrete, Box)))
+
+    if not fits(learner.built):
+        kind = "discrete" if isinstance(team.actions, Discrete) else "continuous"
+        others = [name for name, made in LEARNERS.built_in.items() if fits(made)]
+        raise UserError(
+            f"{learner.name} can't play the {kind} actions of the team {team.name!r}. "
+            f"Choose a learner that can: {', '.join(others)}."
+        )
 
 
 def _check_together(config: Config) -> None:
     """Refuse settings that are each fine alone."""
     sizes = []
-    for learner in learners(config).values():
+    for team, learner in zip(config.env.built.teams, learners(config).values(), strict=True):
+        _require_fit(config.teams.get(team.name, config).learner, team)
         check_population(learner.hyperparameters, config.population)
         require_divisor("league.groups", config.league.groups or 1, "num_envs", learner.num_envs)
-        sizes.append(steps_per_round([learner]))
-    if round_steps(config) > _MAX_ROUND_STRETCH * max(sizes):
+        sizes.append(steps_per_update(learner))
+    if math.lcm(*sizes) > _MAX_ROUND_STRETCH * max(sizes):
         raise UserError(
             f"The teams update every {' and '.join(map(str, sizes))} steps (num_envs × "
-            f"rollout_length), and so line up only every {round_steps(config)}. "
+            f"rollout_length), and so line up only every {math.lcm(*sizes)}. "
             "Make one a multiple of the other."
         )
     intervals = {"steps": config.steps, "league.snapshot_every": config.league.snapshot_every}

@@ -92,5 +92,5 @@ def _train_one(folder: Folder, config: Config) -> Run:
     if hasattr(config.env.built, "render"):
         if trained or not folder.replay.exists():
             playing.watch(run, folder.replay)
-        say(console, f"Watch the trained teams: {folder.replay}")
+        say(console, f"Watch the trained agents: {folder.replay}")
     return run

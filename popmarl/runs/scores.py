@@ -33,7 +33,7 @@ def score(
     against: Lineup | None,
     episodes: int,
     seed: int,
-    greedy: bool,
+    greedy: bool | None,
     cap: int,
 ) -> Table:
     """Each member of `policy` plays `episodes`, spread evenly over its opponents.
@@ -63,7 +63,7 @@ def score(
     return {"episodes": episodes, "capped": capped, "teams": teams, "stats": _means(sets)}
 
 
-def make_match(env: Env, lineup: Lineup, greedy: bool) -> Match:
+def make_match(env: Env, lineup: Lineup, greedy: bool | None) -> Match:
     return Match(env, [seat(lineup[team.name][0], team, greedy) for team in env.teams])
 
 
@@ -75,7 +75,14 @@ def _pairings(members: int, rivals: int, episodes: int) -> Iterator[tuple[int, i
 
 
 def _play(
-    env: Env, lineup: Lineup, subject: str, *, episodes: int, seed: int, greedy: bool, cap: int
+    env: Env,
+    lineup: Lineup,
+    subject: str,
+    *,
+    episodes: int,
+    seed: int,
+    greedy: bool | None,
+    cap: int,
 ) -> _Episodes:
     names = [team.name for team in env.teams]
     rivals = next((len(lineup[name]) for name in names if name != subject), 1)

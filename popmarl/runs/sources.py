@@ -33,13 +33,13 @@ def read_source(source: str | Path) -> Table:
     raise unknown("preset", str(source), presets())
 
 
-def learner_defaults(env: str, learner: str) -> Table:
-    """Settings under which `learner` learns the family that `env` belongs to."""
-    family = env.partition("/")[0]
-    for path in (_PRESETS / "defaults").glob("*.toml"):
-        if path.stem == family:
-            return dict(read_toml(path).get(learner, {}))
-    return {}
+def pair_defaults(env: str, learner: str) -> Table:
+    """The `steps` and the settings with which `learner` learns `env`, where they are known."""
+    family, _, game = env.partition("/")
+    files = {path.stem: path for path in (_PRESETS / "defaults").glob("*.toml")}
+    tables = read_toml(files[family]) if family in files else {}
+    own = tables.get("games", {}).get(game, {})
+    return dict(tables.get(learner, {}) | own.get(learner, {}))
 
 
 def read_toml(path: Path) -> Table:

@@ -9,7 +9,7 @@ from popmarl.errors import UserError
 from popmarl.runs.components import is_users_code
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.folder import Folder
-from popmarl.runs.layering import flatten, is_component, overlay
+from popmarl.runs.layering import flatten, overlay, selector_at
 from popmarl.runs.resolve import resolve
 from popmarl.runs.sources import Table
 
@@ -21,7 +21,8 @@ def open_config(folder: Folder, trust: bool, given: Mapping[str, Any]) -> Config
     stored = folder.settings()
     passed = dict(flatten(overlay({}, given)))
     for key, value in flatten(overlay({}, stored)):
-        names_code = is_component(key.removesuffix(".name")) and is_users_code(str(value))
+        path, _, last = key.rpartition(".")
+        names_code = selector_at(path) == last and is_users_code(str(value))
         if names_code and not trust and key not in passed:
             raise UserError(
                 f"{folder.path} needs the code {value!r} for {key}. Pass it again, or, if you "

@@ -95,7 +95,7 @@ class Trained:
             None,
             scores.EPISODES,
             _RANKING_SEED,
-            False,
+            None,
             scores.STEP_CAP,
         )
         return dict(result["teams"])

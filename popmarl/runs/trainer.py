@@ -23,7 +23,9 @@ def make_rounds(config: Config, device_setting: int | str) -> Rounds:
             decay=settings.decay,
         )
     placement = Placement(config.population, devices.choose(device_setting, config.population))
-    return Rounds(env, list(learners(config).values()), league, placement)
+    return Rounds(
+        env, list(learners(config).values()), league, placement, config.horizon or config.steps
+    )
 
 
 def first_key(config: Config) -> Array:

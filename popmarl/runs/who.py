@@ -1,16 +1,22 @@
 """WHO: the one way to name players, in every command."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import TypeAlias
 
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError, unknown
 from popmarl.runs.folder import Folder
-from popmarl.runs.players import Lineup, Policy, random_lineup
+from popmarl.runs.players import Lineup, Policy, random_lineup, scripted_lineup
 from popmarl.runs.stored import open_config
 from popmarl.runs.trained import Trained, lineup_of
 
 Who: TypeAlias = str | Path | Trained | Policy
+
+_BUILT_IN: dict[Who, Callable[[Env], Lineup]] = {
+    "random": random_lineup,
+    "scripted": scripted_lineup,
+}
 
 
 def open_run(path: str | Path, trust: bool) -> Trained:
@@ -20,7 +26,7 @@ def open_run(path: str | Path, trust: bool) -> Trained:
 
 def find(who: Who, env: Env, trust: bool) -> Lineup:
     """The policies that `who` names, which must be for teams of `env`."""
-    lineup = random_lineup(env) if who == "random" else _trained(who, trust)
+    lineup = _BUILT_IN[who](env) if who in _BUILT_IN else _trained(who, trust)
     names = [team.name for team in env.teams]
     if strangers := [team for team in lineup if team not in names]:
         raise UserError(
@@ -41,8 +47,8 @@ def _trained(who: Who, trust: bool) -> Lineup:
     path, _, part = str(who).rpartition(":")
     if not (path and Folder(path).path.exists()):
         raise UserError(
-            f"{str(who)!r} names no player. Give random, a run folder that exists, or part of one, "
-            "as in DIR:hiders/best or DIR:hiders/0."
+            f"{str(who)!r} names no player. Give random, scripted, a run folder that exists, "
+            "or part of one, as in DIR:hiders/best or DIR:hiders/0."
         )
     run, (team, slash, member) = open_run(path, trust), part.partition("/")
     if team not in (names := [team.name for team in run.config.env.built.teams]):

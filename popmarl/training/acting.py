@@ -1,34 +1,65 @@
 """A player seated on a team."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from jax import Array
 
 from popmarl.batching import if_any, select, tile, zeros_of
 from popmarl.experience import Choice, Observation, Tree
 from popmarl.learners.protocol import Player
-from popmarl.spaces import Team
+from popmarl.spaces import Team, idle_action
+
+
+@dataclass(frozen=True)
+class Script:
+    """The player `scripted`, which an environment supplies. Its view is one game's whole state."""
+
+    env: Any
+
+    def blank_memory(self, team: Team) -> Tree:
+        return ()
+
+    def act(
+        self,
+        team: Team,
+        policy: Tree,
+        memory: Tree,
+        observation: Observation,
+        key: Array,
+        greedy: bool,
+    ) -> Choice:
+        return Choice(self.env.scripted(observation.view, key)[team.name])
 
 
 @dataclass(frozen=True)
 class Seat:
     team: Team
     player: Player
-    greedy: bool = False
+    greedy: bool | None = None  # None leaves it to the player
 
     def blank_memory(self, *axes: int) -> Tree:
         """The team's memory at the start of an episode: [*axes, agent]."""
         return tile(self.player.blank_memory(self.team), *axes, self.team.size)
 
+    def shown(self, state: Tree, observations: dict[str, Observation]) -> Observation:
+        """What this seat's player gets to see of a game."""
+        seen = observations[self.team.name]
+        return seen._replace(view=state) if isinstance(self.player, Script) else seen
+
     def act(self, policy: Tree, memory: Tree, observation: Observation, key: Array) -> Choice:
         """Inactive agents keep their memory, and a team that is all inactive costs nothing."""
         observation = observation._replace(critic_view=None)
+        greedy = self.greedy
+        if greedy is None:
+            greedy = getattr(self.player, "greedy_by_default", False)
 
         def choose() -> Choice:
-            return self.player.act(self.team, policy, memory, observation, key, self.greedy)
+            return self.player.act(self.team, policy, memory, observation, key, greedy)
 
         choice = if_any(observation.active, choose, zeros_of(choose))
         # An action that is ignored must still be legal, and must not depend on whether the
         # player was asked.
-        action = select(observation.active, choice.action, observation.legal.argmax(-1))
+        idle = idle_action(self.team.actions, observation)
+        action = select(observation.active, choice.action, idle)
         return Choice(action, select(observation.active, choice.memory, memory), choice.notes)

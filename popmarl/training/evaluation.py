@@ -50,10 +50,8 @@ class Match:
         env_key, *keys = jax.random.split(jax.random.fold_in(key, game.length + 1), 3)
         seen, actions, memory = self.env.observe(game.state), {}, {}
         for seat, policy, seat_key in zip(self.seats, policies, keys, strict=False):
-            name = seat.team.name
-            actions[name], memory[name], _ = seat.act(
-                policy, game.memory[name], seen[name], seat_key
-            )
+            name, shown = seat.team.name, seat.shown(game.state, seen)
+            actions[name], memory[name], _ = seat.act(policy, game.memory[name], shown, seat_key)
         step = self.env.step(game.state, actions, env_key)
         returns = {
             name: so_far + step.rewards[name].mean() for name, so_far in game.returns.items()

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.batching import zeros_of
-from popmarl.experience import Tree
+from popmarl.experience import Clock, Tree
 from popmarl.hyperparameters import deal, varying
 from popmarl.league.league import LeagueState
 from popmarl.league.payoff import Payoff
@@ -44,6 +44,7 @@ class Population:
     learner: Learner
     rollout: Rollout
     updates: int  # in a round
+    horizon: int  # the steps over which schedules run
 
     def blank_policy(self) -> Tree:
         team = self.rollout.seat.team
@@ -72,7 +73,7 @@ class Population:
         member = self._draw_opponents(member, standing, now, draw_key)
 
         keys = jax.random.split(play_key, self.updates)
-        member, tallies = jax.lax.scan(self._play_and_learn, member, keys)
+        member, tallies = jax.lax.scan(self._play_and_learn, member, (self._clocks(now), keys))
         results, metrics = jax.tree.map(lambda x: x.sum(0), tallies)
 
         league, facing = self.rollout.league, member.games.opponents
@@ -80,6 +81,12 @@ class Population:
             results = league.credit(standing, self.side, facing.both, results)
         hyper = {n: member.hyperparameters[n] for n in varying(self.learner.hyperparameters)}
         return member, Outcome(self.learner.policy(member.learner), results, metrics, hyper)
+
+    def _clocks(self, now: Array) -> Clock:
+        """The time at each of a round's updates."""
+        updates = now.astype(jnp.float32) * self.updates + jnp.arange(1.0, self.updates + 1)
+        steps = updates * float(self.rollout.num_envs * self.rollout.length)
+        return Clock(steps, jnp.minimum(steps / float(self.horizon), 1.0))
 
     @jax.named_scope("league")
     def _draw_opponents(
@@ -94,7 +101,8 @@ class Population:
         facing = opponents.replace(games.opponents, drawn, in_progress=~games.over)
         return member._replace(matchmaker=matchmaker, games=games._replace(opponents=facing))
 
-    def _play_and_learn(self, member: Member, key: Array) -> tuple[Member, Tree]:
+    def _play_and_learn(self, member: Member, turn: tuple[Clock, Array]) -> tuple[Member, Tree]:
+        clock, key = turn
         play_key, learn_key = jax.random.split(key)
         policy = self.learner.policy(member.learner)
         games, trajectory, tally = self.rollout.play(member.games, policy, play_key)
@@ -104,6 +112,7 @@ class Population:
                 member.learner,
                 trajectory,
                 member.hyperparameters,
+                clock,
                 learn_key,
             )
         diagnosed = {name: average(x, ~jnp.isnan(x)) for name, x in diagnostics.items()}

@@ -52,7 +52,8 @@ class Rollout:
     def init(self, policy: Tree, rival_policy: Tree) -> Games:
         """Games that are all over, so that the first step starts them. Only shapes matter here."""
         key, count = jax.random.key(0), self.num_envs
-        state, observations = zeros_of(self._new_episodes, key)
+        state = tile(zeros_of(self.env.reset, key), count)
+        observations = zeros_of(self._observe, state)
         seen, memory = observations[self.seat.team.name], self.seat.blank_memory(count)
         held = decisions.decision(seen, memory, zeros_of(self.seat.act, policy, memory, seen, key))
         facing = None
@@ -109,14 +110,18 @@ class Rollout:
             for name, seen in jax.vmap(self.env.observe)(state).items()
         }
 
-    def _new_episodes(self, key: Array) -> tuple[Tree, dict[str, Observation]]:
+    def _new_episodes(self, games: Games, key: Array) -> tuple[Tree, dict[str, Observation]]:
         with jax.named_scope("environment"):
             state = jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
+            if hasattr(self.env, "carry_over"):
+                carried = jax.vmap(self.env.carry_over)(games.state, state)
+                state = select(games.length > 0, carried, state)  # the first has no forerunner
             return state, self._observe(state)
 
     def _restart(self, games: Games, key: Array) -> Games:
         over, facing = games.over, games.opponents
-        state, seen = select(over, self._new_episodes(key), (games.state, games.observations))
+        fresh = self._new_episodes(games, key)
+        state, seen = select(over, fresh, (games.state, games.observations))
         if self.rival and facing:
             facing = opponents.restart(facing, self.rival, over)
         return games._replace(

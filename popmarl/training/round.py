@@ -8,7 +8,7 @@ league draws opponents → every member plays → every member learns
 import copy
 import functools
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -45,26 +45,38 @@ class Report(NamedTuple):
 _STATE_SPECS: Any = State(BY_MEMBER, EVERYWHERE, EVERYWHERE)  # type: ignore[arg-type]
 
 
-def steps_per_round(learners: Iterable[Learner]) -> int:
-    """The fewest steps in which every team makes a whole number of updates."""
-    return math.lcm(*(learner.num_envs * learner.rollout_length for learner in learners))
+def steps_per_update(learner: Learner) -> int:
+    return learner.num_envs * learner.rollout_length
+
+
+def steps_per_round(learners: Collection[Learner]) -> int:
+    """The fewest steps in which every team makes a whole number of updates, and enough of them."""
+    common = math.lcm(*map(steps_per_update, learners))
+    least = max(steps_per_update(x) * getattr(x, "updates_per_round", 1) for x in learners)
+    return -(-least // common) * common
 
 
 class Rounds:
     """Training as pure functions of a `State`."""
 
     def __init__(
-        self, env: Env, learners: Sequence[Learner], league: League | None, placement: Placement
+        self,
+        env: Env,
+        learners: Sequence[Learner],
+        league: League | None,
+        placement: Placement,
+        horizon: int,
     ) -> None:
         self._league, self.placement = league, placement
         self.shardings = placement.shardings(_STATE_SPECS)
         self.populations: dict[str, Population] = {}
-        seats = [Seat(team, learner) for team, learner in zip(env.teams, learners, strict=True)]
-        for side, (seat, learner) in enumerate(zip(seats, learners, strict=True)):
-            rival = seats[1 - side] if league else None
+        for side, (team, learner) in enumerate(zip(env.teams, learners, strict=True)):
+            # A member explores in its own games. As an opponent it plays as it would be evaluated.
+            seat = Seat(team, learner, greedy=False)
+            rival = Seat(env.teams[1 - side], learners[1 - side]) if league else None
             rollout = Rollout(env, seat, rival, league, learner.num_envs, learner.rollout_length)
-            updates = steps_per_round(learners) // steps_per_round([learner])
-            self.populations[seat.team.name] = Population(side, learner, rollout, updates)
+            updates = steps_per_round(learners) // steps_per_update(learner)
+            self.populations[team.name] = Population(side, learner, rollout, updates, horizon)
 
     def init(self, key: Array) -> State:
         """The state before the first round."""

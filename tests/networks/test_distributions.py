@@ -2,8 +2,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from scipy import stats
 
-from popmarl.networks.distributions import Categorical
+from popmarl.networks.distributions import Categorical, Gaussian, epsilon_greedy
 
 
 @pytest.mark.parametrize("more", [0, 40])
@@ -35,3 +36,19 @@ def test_entropy_and_its_gradient_are_zero_with_one_legal_action():
 def test_a_single_action_is_sampled_for_every_agent():
     only = Categorical.over_legal(jnp.zeros((3, 1)), jnp.ones((3, 1), bool))
     assert only.sample(jax.random.key(0)).tolist() == [0, 0, 0]
+
+
+def test_the_gaussian_is_scipys():
+    mean, std = np.float32([1, -2]), np.float32([0.5, 3])
+    ours, theirs = Gaussian(mean, np.log(std)), stats.multivariate_normal(mean, np.diag(std**2))
+    assert ours.log_prob(jnp.float32([0, 4])) == pytest.approx(theirs.logpdf([0, 4]))
+    assert ours.entropy() == pytest.approx(theirs.entropy())
+    drawn = jax.vmap(ours.sample)(jax.random.split(jax.random.key(0), 5000))
+    assert stats.kstest((np.asarray(drawn) - mean) / std, "norm").pvalue.min() > 1e-3
+
+
+@pytest.mark.parametrize(("epsilon", "shares"), [(0, [0, 0, 1]), (0.3, [0.1, 0, 0.8, 0.1])])
+def test_epsilon_greedy_explores_among_the_legal_actions(epsilon, shares):
+    q, legal = jnp.tile(jnp.float32([1, 9, 3, 2]), (100_000, 1)), jnp.arange(4) != 1
+    actions = epsilon_greedy(q, legal, epsilon).sample(jax.random.key(0))
+    np.testing.assert_allclose(np.bincount(actions) / len(q), shares, rtol=0.03)

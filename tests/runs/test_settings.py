@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from popmarl import Config, UserError, configure, make_env
+from popmarl.learners.optimizers import Muon
 from popmarl.runs.components import KINDS
 from popmarl.runs.config import CheckpointSettings, LeagueSettings, LogSettings, learners
 from popmarl.runs.sources import MAX_FILE_BYTES, parse_overrides, presets
@@ -20,7 +21,11 @@ def typed(line, source="hide-and-seek"):
 
 @pytest.mark.parametrize("preset", presets())
 def test_a_resolved_file_gives_the_same_settings(preset, tmp_path):
-    config = typed("teams.seekers.learner.epochs=3 learner.clip.grid=[0.1,0.2]", preset)
+    team = configure(preset).env.built.teams[-1].name
+    line = (
+        f"teams.{team}.learner.optimizer.name=rmsprop learner.discount.grid=[0.1,0.2] population=2"
+    )
+    config = typed(line, preset)
     (tmp_path / "config.toml").write_text(config.to_toml())
     assert configure(tmp_path / "config.toml") == config
 
@@ -29,7 +34,7 @@ def test_dotted_keys_and_tables_say_the_same():
     config = configure("hide-and-seek", steps=20_000_000, learner={"network": {"hidden": [32]}})
     assert typed("steps=2e7 learner.network.hidden=[32]") == config
     assert (config.steps, config.learner.built.network.hidden) == (20_000_000, (32,))
-    assert config.learner.built.optimizer == "muon"
+    assert config.learner.built.optimizer == Muon()
 
 
 @pytest.mark.parametrize("name", ["plain", "42", "2026-01-31", "3#a", "a=b", "[red]x"])
@@ -44,8 +49,8 @@ def test_an_environment_alone_gets_the_learner_settings_that_learn_it():
 def test_a_team_differs_only_in_what_it_sets():
     by_team = learners(typed("learner.epochs=2 teams.seekers.learner.clip=0.1"))
     assert [(x.epochs, x.clip, x.optimizer) for x in by_team.values()] == [
-        (2, 0.2, "muon"),
-        (2, 0.1, "muon"),
+        (2, 0.2, Muon()),
+        (2, 0.1, Muon()),
     ]
 
 
@@ -132,7 +137,7 @@ MISTAKES = {
     "learner.learning_rate.uniform=[2,1]": "[low, high]",
     "learner.learning_rate.normal=[0,1]": "log_uniform",
     "learner.network.hidden=64": "should be a list",
-    "learner.optimizer=sgd": "'adam', 'rmsprop' or 'muon'",
+    "learner.optimizer=sgd": "Choose from: adam, muon, rmsprop",
     "learner.minibatches=7": "Set minibatches to 4 or 8, or num_envs to 252 or 259",
     "league.groups=3": "Set league.groups to 2 or 4",
     "teams.seekers.learner.rollout_length=101 learner.rollout_length=103": "multiple of the other",

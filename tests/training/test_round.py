@@ -111,7 +111,7 @@ def test_a_members_own_hyperparameters_drive_its_updates():
     trainer = Trainer(duel(learner={"learning_rate": [0, 0.01]}))
     before = trainer.init()
     after, _ = trainer.round(before)
-    old, new = (jax.tree.leaves(s.members["left"].learner.params) for s in (before, after))
+    old, new = (jax.tree.leaves(s.members["left"].learner.weights.params) for s in (before, after))
     assert all(np.array_equal(a[0], b[0]) for a, b in zip(old, new, strict=True))
     assert not any(np.array_equal(a[1], b[1]) for a, b in zip(old, new, strict=True))
 

@@ -23,7 +23,18 @@ from popmarl.envs.maxatar.controls import (
 from popmarl.envs.maxatar.dice import Dice
 from popmarl.envs.maxatar.game import Game
 from popmarl.envs.maxatar.picture import Look
-from popmarl.envs.maxatar.planes import FULL_ROW, LANES, LAST, ROWS, bit, bits_below, cell, count, only, union
+from popmarl.envs.maxatar.planes import (
+    FULL_ROW,
+    LANES,
+    LAST,
+    ROWS,
+    bit,
+    bits_below,
+    cell,
+    count,
+    only,
+    union,
+)
 
 _LEVEL_PERIOD = 102
 _TOP_LEVEL = 9

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from popmarl.envs import solo
 from popmarl.envs.maxatar import picture
 from popmarl.envs.maxatar.controls import LEFT, NOTHING, RIGHT, sideways
 from popmarl.envs.maxatar.dice import Dice
 from popmarl.envs.maxatar.game import Game, State
 from popmarl.envs.maxatar.picture import Look
 from popmarl.envs.maxatar.planes import FULL_ROW, LAST, ROWS, SIZE, bit, cell, on_board, only
-from popmarl.spaces import SOLO
 
 _WALL_TOP, _WALL_ROWS = 1, 3
 _WHOLE_WALL = np.uint32(2 ** (SIZE * _WALL_ROWS) - 1)
@@ -109,7 +109,8 @@ class Breakout(Game[World]):
         nearer = jnp.where(abs(face - world.paddle) <= abs(edge - world.paddle), face, edge)
         goal = jnp.where(abs(varied - world.paddle) + _SPARE_STEPS <= steps, varied, nearer)
         left, stay, right = (self.actions.index(action) for action in (LEFT, NOTHING, RIGHT))
-        return {SOLO: jnp.select([goal < world.paddle, goal > world.paddle], [left, right], stay)[None]}
+        action = jnp.select([goal < world.paddle, goal > world.paddle], [left, right], stay)
+        return {solo.NAME: action[None]}
 
     def _landing(self, world: World) -> tuple[Array, Array, Array]:
         """The steps until the ball needs the paddle, the column that it leaves, and its target."""

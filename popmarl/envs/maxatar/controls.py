@@ -19,7 +19,7 @@ def downward(action: Array) -> Array:
 
 def first_in_step(step: int) -> Array:
     """The wait of a timer that first fires in that step, counting from 1."""
-    return jnp.int32(step - 1)
+    return jnp.asarray(step - 1, jnp.int32)
 
 
 def tick(wait: Array, period: ArrayLike) -> tuple[Array, Array]:

@@ -23,7 +23,7 @@ class Dice:
 
     def chance(self, probability: float) -> Array:
         """True with this probability. It uses the dice up."""
-        return self._rest >> 1 < np.uint32(probability * 2**31)  # so that 1 fits in a word
+        return jnp.less(self._rest >> 1, np.uint32(probability * 2**31))  # 2³² fits no word
 
     def roll(self, sides: ArrayLike) -> Array:
         """A whole number from 0 to `sides` - 1."""

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from popmarl.batching import select, unfused
+from popmarl.envs import solo
 from popmarl.envs.maxatar import picture
 from popmarl.envs.maxatar.controls import ACTIONS, NOTHING
 from popmarl.envs.maxatar.dice import Dice
@@ -18,7 +19,7 @@ from popmarl.envs.maxatar.planes import SIZE, unpack
 from popmarl.envs.protocol import Step
 from popmarl.experience import Observation, Tree
 from popmarl.settings import Count, Share
-from popmarl.spaces import SOLO, Box, Discrete, Team
+from popmarl.spaces import Box, Discrete, Team
 
 World = TypeVar("World")
 
@@ -74,7 +75,7 @@ class Game(abc.ABC, Generic[World]):
     @property
     def teams(self) -> tuple[Team, ...]:
         view = Box((SIZE, SIZE, len(self.channels)), 0, 1, "bool")
-        return (Team(SOLO, 1, view, Discrete(len(self.actions))),)
+        return solo.teams(view, Discrete(len(self.actions)))
 
     def reset(self, key: Array) -> State:
         world = self.start(self.draw_start(Dice(key, _START)))
@@ -85,35 +86,32 @@ class Game(abc.ABC, Generic[World]):
         return fresh._replace(carried_out=ended.carried_out)
 
     def observe(self, state: State) -> dict[str, Observation]:
-        view = self._view(state.world)
-        legal = jnp.ones((1, len(self.actions)), bool)
-        return {SOLO: Observation(view[None], legal, jnp.ones(1, bool))}
+        return solo.observations(self._view(state.world), Discrete(len(self.actions)))
 
     def step(self, state: State, actions: Mapping[str, Array], key: Array) -> Step:
         sticks = Dice(key, _STICKY).chance(self.sticky)
-        action = jnp.where(sticks, state.carried_out, self._meaning(actions[SOLO][0]))
+        action = jnp.where(sticks, state.carried_out, self._meaning(actions[solo.NAME][0]))
         draws = self.draw(state.world, Dice(key, _RULES))
         world, reward, ends = self.advance(state.world, action, draws)
 
         after = State(world, action, state.time + 1, state.score + reward, ends)
         after = select(state.ended, state, after)
-        rewards = {SOLO: (after.score - state.score).astype(jnp.float32)[None]}
-        return Step(after, rewards, after.ended, self._out_of_time(after))
+        return solo.step(
+            after, after.score - state.score, after.ended, after.time >= self.max_steps
+        )
 
     def statistics(self, state: State) -> dict[str, Array]:
-        return {"truncated": self._out_of_time(state)}
+        return {"truncated": (state.time >= self.max_steps) & ~state.ended}
 
     def render(self, state: State) -> np.ndarray:
-        planes = jax.jit(Game._view, static_argnums=0)(self, state.world)
-        return picture.draw(np.asarray(planes), self.channels.values(), int(state.score))
+        view = _compiled_view(self, state.world)
+        return picture.draw(np.asarray(view), self.channels.values(), int(state.score))
 
     def _view(self, world: World) -> Array:
         return unfused(lambda world: unpack(self.planes(world)), world)
 
     def _meaning(self, number: Array) -> Array:
-        if not self.minimal_actions:
-            return number
-        return sum(jnp.where(number == n, action, 0) for n, action in enumerate(self.actions))  # type: ignore[return-value]
+        return jnp.asarray(self.actions)[number] if self.minimal_actions else number
 
-    def _out_of_time(self, state: State) -> Array:
-        return (state.time >= self.max_steps) & ~state.ended
+
+_compiled_view = jax.jit(Game._view, static_argnums=0)

@@ -26,12 +26,12 @@ def on_board(index: Array) -> Array:
 
 def bit(column: ArrayLike) -> Array:
     """The bit of a column, and no bit for a column that is off the board."""
-    return (jnp.uint32(1) << jnp.asarray(column).astype(jnp.uint32)) & FULL_ROW
+    return (1 << jnp.asarray(column).astype(jnp.uint32)) & FULL_ROW
 
 
 def bits_below(count: Array) -> Array:
     """The bits of the first `count` columns."""
-    return (jnp.uint32(1) << count.astype(jnp.uint32)) - 1
+    return (1 << count.astype(jnp.uint32)) - 1
 
 
 def only(flags: ArrayLike, bits: ArrayLike) -> Array:
@@ -77,7 +77,7 @@ def unpack(planes: Sequence[Array]) -> Array:
 
     def spread(words: list[Array]) -> Array:
         found = (word[:, None] & masks * (word_of == n) for n, word in enumerate(words))
-        return functools.reduce(operator.or_, found) != 0
+        return jnp.not_equal(functools.reduce(operator.or_, found), 0)
 
     return unfused(spread, _packed(planes)).reshape(SIZE, SIZE, len(planes))
 

@@ -35,7 +35,12 @@ def asterix_asks(world, reward):
 FORMATS = {
     "asterix": (nothing, lambda c: asterix.Draws(*c), asterix_asks, [(0, 1), (0, 1), (1, 8)]),
     "breakout": (lambda c: c[0], nothing, nothing, []),
-    "freeway": (traffic, traffic, lambda _, reward: [reward == 1] * 16, [(1, 5)] * 8 + [(0, 1)] * 8),
+    "freeway": (
+        traffic,
+        traffic,
+        lambda _, reward: [reward == 1] * 16,
+        [(1, 5)] * 8 + [(0, 1)] * 8,
+    ),
     "seaquest": (
         nothing,
         lambda c: seaquest.Draws(*c),
@@ -89,7 +94,9 @@ def test_every_recorded_episode_replays_exactly(name):
         steps = np.flatnonzero(recorded["ramping"][episode] == ramping)
         found = replay(name, bool(ramping), *(x[steps] for x in inputs))
         first = time[steps] == 0
-        assert np.array_equal(found["first_obs"][first], recorded["first_obs"][episode[steps][first]])
+        assert np.array_equal(
+            found["first_obs"][first], recorded["first_obs"][episode[steps][first]]
+        )
         for key, values in expected.items():
             wrong = steps[(found[key] != values[steps]).reshape(len(steps), -1).any(-1)]
             assert not len(wrong), f"{key}, episode {episode[wrong[0]]}, step {time[wrong[0]] + 1}"

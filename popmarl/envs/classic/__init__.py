@@ -1,0 +1,1 @@
+"""Small control problems, as Gymnasium defines them, for quick checks of learners."""

@@ -1,0 +1,73 @@
+"""`classic/cartpole`: CartPole-v1, from Barto, Sutton and Anderson (1983)."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from popmarl.envs import solo
+from popmarl.envs.classic import picture
+from popmarl.envs.protocol import Step
+from popmarl.experience import Observation
+from popmarl.settings import Count
+from popmarl.spaces import Box, Discrete
+
+_GRAVITY, _FORCE, _SECONDS = 9.8, 10.0, 0.02
+_POLE_MASS, _TOTAL_MASS, _HALF_LENGTH = 0.1, 1.1, 0.5
+_MAX_POSITION, _MAX_ANGLE = 2.4, math.radians(12)
+_START_SPREAD = 0.05
+_ACTIONS = Discrete(2)  # push left, push right
+
+
+class State(NamedTuple):
+    position: Array
+    velocity: Array
+    angle: Array
+    spin: Array
+    time: Array
+
+
+@dataclass(frozen=True)
+class CartPole:
+    """Push a cart left or right to keep its pole upright."""
+
+    version: ClassVar[int] = 1
+    frames_per_second: ClassVar[int] = 50
+    teams: ClassVar = solo.teams(Box((4,)), _ACTIONS)
+
+    max_steps: Count = 500
+
+    def reset(self, key: Array) -> State:
+        position, velocity, angle, spin = _START_SPREAD * jax.random.uniform(key, (4,), minval=-1)
+        return State(position, velocity, angle, spin, jnp.int32(0))
+
+    def observe(self, state: State) -> dict[str, Observation]:
+        return solo.observations(jnp.stack(state[:4]), _ACTIONS)
+
+    def step(self, state: State, actions: Mapping[str, Array], key: Array) -> Step:
+        force = jnp.where(actions[solo.NAME][0] == 1, _FORCE, -_FORCE)
+        sin, cos, share = jnp.sin(state.angle), jnp.cos(state.angle), _POLE_MASS / _TOTAL_MASS
+        push = force / _TOTAL_MASS + share * _HALF_LENGTH * state.spin**2 * sin
+        turning = (_GRAVITY * sin - push * cos) / (_HALF_LENGTH * (4 / 3 - share * cos**2))
+        acceleration = push - share * _HALF_LENGTH * turning * cos
+
+        state = State(
+            position=state.position + _SECONDS * state.velocity,
+            velocity=state.velocity + _SECONDS * acceleration,
+            angle=state.angle + _SECONDS * state.spin,
+            spin=state.spin + _SECONDS * turning,
+            time=state.time + 1,
+        )
+        fallen = (abs(state.position) > _MAX_POSITION) | (abs(state.angle) > _MAX_ANGLE)
+        return solo.step(state, 1.0, fallen, state.time >= self.max_steps)
+
+    def statistics(self, state: State) -> dict[str, Array]:
+        return {}
+
+    def render(self, state: State) -> np.ndarray:
+        return picture.draw(float(state.angle), cart=float(state.position) / _MAX_POSITION)

@@ -1,0 +1,124 @@
+"""`gymnax/<id>`: gymnax's environments, as games for one agent."""
+
+import dataclasses
+import inspect
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from popmarl.envs import solo
+from popmarl.envs.protocol import Step
+from popmarl.errors import UserError, unknown
+from popmarl.experience import Observation, Tree
+from popmarl.spaces import Box, Discrete
+
+
+class State(NamedTuple):
+    inner: Tree  # gymnax's own
+    view: Array  # kept, since some games draw it at random
+
+
+def from_gymnax(name: str, options: Mapping[str, Any]) -> "Gymnax":
+    """Any environment in gymnax's registry. Options go to its constructor or its parameters."""
+    try:
+        import gymnax
+    except ImportError:
+        raise UserError(
+            f'gymnax/{name} needs gymnax. In popmarl\'s folder, run: pip install ".[gymnax]"'
+        ) from None
+    if name not in gymnax.registered_envs:
+        raise unknown(
+            "environment", f"gymnax/{name}", (f"gymnax/{n}" for n in gymnax.registered_envs)
+        )
+    try:
+        env, params = gymnax.make(name)
+    except (OSError, ImportError, NotImplementedError) as error:
+        raise UserError(f"gymnax can't make {name}: {error}. Choose another environment.") from None
+
+    arguments = set(inspect.signature(type(env)).parameters)
+    known = arguments | {field.name for field in dataclasses.fields(params)}
+    if strangers := options.keys() - known:
+        raise unknown("setting", f"env.{min(strangers)}", (f"env.{key}" for key in known))
+    try:
+        if given := {key: value for key, value in options.items() if key in arguments}:
+            env, params = gymnax.make(name, **given)
+        changes = {
+            key: jnp.asarray(value) if isinstance(value, list) else value
+            for key, value in options.items()
+            if key not in arguments
+        }
+        return Gymnax(env, params.replace(**changes))
+    except (TypeError, ValueError, AssertionError) as error:
+        if not options or isinstance(error, UserError):
+            raise
+        cause = str(error).partition("\n")[0].rstrip(".")
+        raise UserError(f"gymnax/{name} can't use {dict(options)}: {cause}. Change them.") from None
+
+
+class Gymnax:
+    """It calls `step_env`, which neither resets the game nor drops its last observation."""
+
+    def __init__(self, env: Any, params: Any) -> None:
+        self._env, self._params, self._space = env, params, env.action_space(params)
+        self._actions = _action_space(self._space)
+        # The declared views are not always the real ones, in shape or in bounds.
+        key = jax.random.key(0)
+        view, inner = jax.eval_shape(lambda: env.reset_env(key, params))
+        self._view = jax.eval_shape(_as_view, view)
+        self.teams = solo.teams(Box(self._view.shape), self._actions)
+        # Nor does a reset always give the types that a step does.
+        self._inner = jax.eval_shape(
+            lambda x: self._step(key, x, self._space.sample(key))[1], inner
+        )
+
+    def reset(self, key: Array) -> State:
+        return self._state(*self._env.reset_env(key, self._params))
+
+    def observe(self, state: State) -> dict[str, Observation]:
+        return solo.observations(state.view, self._actions)
+
+    def step(self, state: State, actions: Mapping[str, Array], key: Array) -> Step:
+        action = actions[solo.NAME][0].reshape(self._space.shape)
+        view, inner, reward, done, _ = self._step(key, state.inner, action)
+        if hasattr(self._env, "is_truncated"):
+            out_of_time = self._env.is_truncated(inner, self._params)
+        else:
+            # Before version 1, `done` includes the time limit. So ask again, with a later one.
+            limit = self._params.max_steps_in_episode
+            later = self._params.replace(max_steps_in_episode=limit + 1)
+            out_of_time, done = done, done & self._env.is_terminal(inner, later)
+        return solo.step(self._state(view, inner), reward, done, out_of_time)
+
+    def statistics(self, state: State) -> dict[str, Array]:
+        return {}
+
+    def _step(self, key: Array, inner: Tree, action: Array) -> Tree:
+        return self._env.step_env(key, inner, action, self._params)
+
+    def _state(self, view: Tree, inner: Tree) -> State:
+        def conform(value: Any, like: Any) -> Array:
+            return jnp.asarray(value, like.dtype).reshape(like.shape)
+
+        return State(jax.tree.map(conform, inner, self._inner), conform(_as_view(view), self._view))
+
+
+def _as_view(observation: Tree) -> Array:
+    """One array in float32. An observation of several parts is flattened."""
+    parts = [jnp.atleast_1d(part).astype(jnp.float32) for part in jax.tree.leaves(observation)]
+    return parts[0] if len(parts) == 1 else jnp.concatenate([part.ravel() for part in parts])
+
+
+def _action_space(space: Any) -> Discrete | Box:
+    if hasattr(space, "n"):
+        return Discrete(int(space.n))
+    if not hasattr(space, "low"):
+        raise UserError(
+            f"This environment's actions are a {type(space).__name__}, and popmarl plays only "
+            "Discrete and Box. Choose another environment."
+        )
+    low, high = (np.broadcast_to(x, space.shape).ravel() for x in (space.low, space.high))
+    return Box(low.shape, tuple(map(float, low)), tuple(map(float, high)))

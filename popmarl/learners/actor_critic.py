@@ -1,0 +1,182 @@
+"""Online actor-critic with eligibility traces: AC(λ).
+
+**The idea.** The *actor* π(a|s) gives each action a probability. The *critic* V(s) estimates the
+discounted return r₀ + γr₁ + γ²r₂ + … that follows a state. After one step, compare what the critic
+expected with what it now knows:
+
+    δ = r + γ V(s') − V(s).
+
+If the surprise δ is positive, V(s) was too low, and the action was better than usual. Raise both:
+move the weights by δ ∇V(s), and by δ ∇log π(a|s). The second is the *policy gradient*: on average
+it points towards a higher return. Nothing is stored, and every step is learned from at once.
+
+**What traces change.** One step's surprise is also news about the steps that led up to it, but the
+rule above tells only the last. An *eligibility trace* z remembers which weights were responsible
+lately. It is a fading sum of the gradients, and each surprise is applied along all of it:
+
+    z ← γλ z + ∇V(s) + c ∇log π(a|s)
+    weights ← weights + rate × (δ z + β ∇H(π))
+
+With λ = 0 this is the one-step rule. With λ = 1 every step gets, in the end, the whole return that
+followed it. The trace is wiped when an episode ends. The entropy H keeps the policy trying things.
+Every agent in every game has a trace of its own, as large as the networks, and their changes are
+averaged. So this learner suits few games and small networks.
+
+**Papers.** Sutton and Barto, "Reinforcement Learning: An Introduction" (2018), section 13.6. Young
+and Tian, "MinAtar" (2019), use it as a baseline, with c = 1/2 and the default optimiser here.
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.batching import select, tile
+from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
+from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
+from popmarl.learners import schedules
+from popmarl.learners.optimizers import Adam, Fitted, Optimizer
+from popmarl.networks.heads import Actor, Headed
+from popmarl.networks.torsos import Mlp, Network
+from popmarl.settings import Count, NonNegative, Positive, Share
+from popmarl.spaces import Team, into_bounds
+
+_ACTOR_WEIGHT = 0.5  # c
+
+
+class State(NamedTuple):
+    weights: Fitted  # "actor" and "critic"
+    traces: Tree  # the same, for each of [env × agent]
+
+
+@dataclass(frozen=True)
+class ActorCritic:
+    """Online actor-critic with eligibility traces, which learns after every step."""
+
+    # Settings. Sizes are the same for every member.
+    num_envs: Count = 8
+    rollout_length: Count = 1  # with more, it acts on older weights, but still learns step by step
+    updates_per_round: Count = 512
+    network: Network = Mlp()
+    # Adam without momentum is RMSProp, corrected for its start at zero.
+    optimizer: Optimizer = Adam(momentum=0.0, epsilon=1e-4)
+    schedule: schedules.Schedule = "constant"
+
+    # These may differ between members, so the code reads them from `hyper`, never from `self`.
+    learning_rate: Annotated[Spread, per_member(NonNegative)] = 5e-4
+    discount: Annotated[Spread, per_member(Share)] = 0.99  # γ
+    trace_lambda: Annotated[Spread, per_member(Share)] = 0.8  # λ
+    entropy_weight: Annotated[Spread, per_member(NonNegative)] = 0.01  # β
+    reward_scale: Annotated[Spread, per_member(Positive)] = 1.0
+
+    @property
+    def hyperparameters(self) -> dict[str, Spread]:
+        return declared(self)
+
+    # State
+
+    def actor(self, team: Team) -> Actor:
+        return Actor(self.network, team.view, team.actions)
+
+    def critic(self, team: Team) -> Headed:
+        return Headed(self.network, team.widest_view, outputs=1)
+
+    def init(self, team: Team, key: Array) -> State:
+        actor_key, critic_key = jax.random.split(key)
+        seen = team.blank_observation()
+        params = {
+            "actor": self.actor(team).init(actor_key, seen.view, seen.legal),
+            "critic": self.critic(team).init(critic_key, seen.widest_view),
+        }
+        traces = tile(jax.tree.map(jnp.zeros_like, params), self.num_envs * team.size)
+        return State(Fitted.start(self.optimizer, params), traces)
+
+    def policy(self, state: State) -> Tree:
+        return state.weights.params["actor"]
+
+    def blank_memory(self, team: Team) -> Tree:
+        return ()
+
+    # Acting
+
+    def distribution(self, team: Team, actor: Tree, seen: Observation) -> Tree:
+        """π(·|s)."""
+        return self.actor(team).apply(actor, seen.view, seen.legal)[0]
+
+    def value(self, team: Team, params: Tree, seen: Observation) -> Array:
+        """V(s)."""
+        return self.critic(team).of(params["critic"], seen.widest_view)[..., 0]
+
+    def act(
+        self,
+        team: Team,
+        policy: Tree,
+        memory: Tree,
+        observation: Observation,
+        key: Array,
+        greedy: bool,
+    ) -> Choice:
+        distribution = self.distribution(team, policy, observation)
+        action = distribution.mode() if greedy else distribution.sample(key)
+        return Choice(into_bounds(team.actions, action), notes=action)
+
+    # The update. No loss has δ z for its gradient, so the direction is built by hand.
+
+    def responsibility(self, team: Team, params: Tree, seen: Observation, action: Array) -> Tree:
+        """∇V(s) + c ∇log π(a|s), for one agent."""
+
+        def total(params: Tree) -> Tree:
+            log_prob = self.distribution(team, params["actor"], seen).log_prob(action)
+            return self.value(team, params, seen) + _ACTOR_WEIGHT * log_prob
+
+        return jax.grad(total)(params)
+
+    def learn(
+        self, team: Team, state: State, step: Trajectory, hyper: Hyperparameters, rate: Array
+    ) -> tuple[State, dict[str, Array]]:
+        """Learn from one step of every agent, [env × agent]. The diagnostics are sums."""
+        params, seen, valid = state.weights.params, step.observation, step.valid
+        next_value = (
+            hyper["discount"] * step.discount * self.value(team, params, step.next_observation)
+        )
+        surprise = hyper["reward_scale"] * step.reward + next_value - self.value(team, params, seen)
+        surprise = jnp.where(valid, surprise, 0.0)
+
+        fresh = jax.vmap(self.responsibility, (None, None, 0, 0))(team, params, seen, step.notes)
+        fading = hyper["discount"] * hyper["trace_lambda"]
+        traces = jax.tree.map(lambda z, grad: fading * z + grad, state.traces, fresh)
+        traces = select(valid, traces, state.traces)
+
+        def total_entropy(params: Tree) -> Tree:
+            return self.distribution(team, params["actor"], seen).entropy().sum(where=valid)
+
+        entropy, entropy_grads = jax.value_and_grad(total_entropy)(params)
+
+        def downhill(z: Array, entropy_grad: Array) -> Array:
+            uphill = jnp.tensordot(surprise, z, 1) + hyper["entropy_weight"] * entropy_grad
+            return -uphill / jnp.maximum(valid.sum(), 1)
+
+        grads = jax.tree.map(downhill, traces, entropy_grads)
+        weights = select(
+            valid.any(), state.weights.descend(self.optimizer, grads, rate), state.weights
+        )
+        traces = select(valid & step.last, jax.tree.map(jnp.zeros_like, traces), traces)
+        return State(weights, traces), {"value_loss": (surprise**2).sum(), "entropy": entropy}
+
+    def update(
+        self,
+        team: Team,
+        state: State,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
+    ) -> tuple[State, dict[str, Array]]:
+        rate = schedules.learning_rate(self.schedule, hyper, clock)
+        steps = jax.tree.map(lambda x: jax.lax.collapse(x, 1, 3), trajectory)
+        state, sums = jax.lax.scan(
+            lambda state, step: self.learn(team, state, step, hyper, rate), state, steps
+        )
+        return state, {name: x.sum() / steps.valid.sum() for name, x in sums.items()}

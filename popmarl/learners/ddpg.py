@@ -1,0 +1,233 @@
+"""The deterministic policy gradient (DPG), and its deep form (DDPG). Read `dqn.py` first.
+
+**The idea.** Q-learning needs the action with the largest Q(s, a). When an action is a list of real
+numbers, such as torques, we can't try them all. So train a second network, the *actor* μ(s), to
+point at the best one. Q, now called the *critic*, is a smooth function of the action, so its slope
+says which way to move the action, and the chain rule says how to move the actor's weights θ:
+
+    ∇θ Q(s, μ(s)) = ∇a Q(s, a) · ∇θ μ(s),    at a = μ(s).
+
+That is the deterministic policy gradient. Averaged over the states that the actor visits, it is
+the gradient of the actor's return. The critic learns as in Q-learning, with μ(s') for the maximum.
+An actor that never varies would never find out about other actions, so it plays with added noise.
+
+**What DDPG adds** is what DQN added to Q-learning: replay, and target networks Q⁻ and μ⁻. These are
+not copied now and then, but move a small share τ of the way after every step.
+
+    critic's loss = (r + γ Q⁻(s', μ⁻(s')) − Q(s, a))²
+    actor's loss  = −Q(s, μ(s))
+
+**Options.** The actor seeks out the critic's highest values, and so also its errors. TD3 is DDPG
+with three defences. `twin_critics` trains two, and the target takes the lower. `policy_delay=2`
+moves the actor and the targets only at every second step, so that the critic keeps ahead.
+`target_noise=0.2` blurs μ⁻(s'), so that a narrow false peak counts for little.
+
+**Papers.** Silver et al., "Deterministic Policy Gradient Algorithms" (2014); Lillicrap et al.,
+"Continuous control with deep reinforcement learning" (2016); Fujimoto et al., "Addressing Function
+Approximation Error in Actor-Critic Methods" (2018).
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from popmarl.batching import if_any, select
+from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
+from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
+from popmarl.learners import schedules
+from popmarl.learners.optimizers import Adam, Fitted, Optimizer
+from popmarl.learners.replay import Replay, Transitions
+from popmarl.networks.heads import POLICY_GAIN, Headed
+from popmarl.networks.torsos import Mlp, Network
+from popmarl.settings import Count, NonNegative, Positive, Share, Size
+from popmarl.spaces import Box, Team, into_bounds, width
+
+# Here an action runs from -1 to 1, whatever the game's own bounds.
+_FIRST_NOISE = 1.0  # until learning starts, try everything
+_MAX_TARGET_NOISE = 0.5
+
+
+class Policy(NamedTuple):
+    actor: Tree
+    noise: Array  # the standard deviation of exploration
+
+
+class Networks(NamedTuple):
+    actor: Fitted
+    critics: Fitted  # a list of one or two
+    target_actor: Tree
+    target_critics: Tree
+    waited: Array  # gradient steps since the actor last moved
+
+
+class State(NamedTuple):
+    networks: Networks
+    noise: Array
+    replay: Replay
+
+
+@dataclass(frozen=True)
+class DDPG:
+    """The deep deterministic policy gradient, for continuous actions, with TD3 as options."""
+
+    action_spaces: ClassVar = (Box,)
+    greedy_by_default: ClassVar = True
+
+    # Settings. Sizes are the same for every member.
+    num_envs: Count = 8
+    rollout_length: Count = 1
+    updates_per_round: Count = 128
+    gradient_steps: Count = 1  # after each rollout
+    batch_size: Count = 128
+    replay: Count = 100_000  # transitions
+    learning_starts: Size = 1_000  # steps
+    twin_critics: bool = False
+    policy_delay: Count = 1
+    network: Network = Mlp()
+    optimizer: Optimizer = Adam()
+    schedule: schedules.Schedule = "constant"
+
+    # These may differ between members, so the code reads them from `hyper`, never from `self`.
+    learning_rate: Annotated[Spread, per_member(NonNegative)] = 1e-3
+    discount: Annotated[Spread, per_member(Share)] = 0.99  # γ
+    target_rate: Annotated[Spread, per_member(Share)] = 0.005  # τ
+    exploration_noise: Annotated[Spread, per_member(NonNegative)] = 0.1
+    target_noise: Annotated[Spread, per_member(NonNegative)] = 0.0
+    reward_scale: Annotated[Spread, per_member(Positive)] = 1.0
+
+    @property
+    def hyperparameters(self) -> dict[str, Spread]:
+        return declared(self)
+
+    # State
+
+    def actor(self, team: Team) -> Headed:
+        return Headed(self.network, team.view, width(team.actions), POLICY_GAIN)
+
+    def critic(self, team: Team) -> Headed:
+        return Headed(self.network, team.widest_view, outputs=1)
+
+    def init(self, team: Team, key: Array) -> State:
+        actor_key, *critic_keys = jax.random.split(key, 2 + self.twin_critics)
+        seen, action = team.blank_observation(), jnp.zeros(width(team.actions))
+        actor = self.actor(team).init(actor_key, seen.view)
+        critics = [self.critic(team).init(key, seen.widest_view, action) for key in critic_keys]
+        fitted = (Fitted.start(self.optimizer, params) for params in (actor, critics))
+        replay = Replay.empty(team, self.replay, self.num_envs, self.rollout_length)
+        networks = Networks(next(fitted), next(fitted), actor, critics, jnp.int32(0))
+        return State(networks, jnp.float32(_FIRST_NOISE), replay)
+
+    def policy(self, state: State) -> Policy:
+        return Policy(state.networks.actor.params, state.noise)
+
+    def blank_memory(self, team: Team) -> Tree:
+        return ()
+
+    # Acting
+
+    def mu(self, team: Team, actor: Tree, seen: Observation) -> Array:
+        """μ(s)."""
+        return jnp.tanh(self.actor(team).of(actor, seen.view))
+
+    def q(self, team: Team, critics: Tree, seen: Observation, action: Array) -> Array:
+        """Each critic's Q(s, a): [critic, ...]."""
+        return jnp.stack(
+            [self.critic(team).of(c, seen.widest_view, action)[..., 0] for c in critics]
+        )
+
+    def act(
+        self,
+        team: Team,
+        policy: Policy,
+        memory: Tree,
+        observation: Observation,
+        key: Array,
+        greedy: bool,
+    ) -> Choice:
+        action = self.mu(team, policy.actor, observation)
+        if not greedy:
+            action = jnp.clip(action + policy.noise * jax.random.normal(key, action.shape), -1, 1)
+        return Choice(into_bounds(team.actions, action), notes=action)
+
+    # The losses
+
+    def targets(
+        self, team: Team, nets: Networks, batch: Transitions, hyper: Hyperparameters, key: Array
+    ) -> Array:
+        """r + γ Q⁻(s', μ⁻(s')). The batch's discount is γ, or 0 at the end."""
+        after = batch.next_observation
+        noise = hyper["target_noise"] * jax.random.normal(key, batch.action.shape)
+        noise = jnp.clip(noise, -_MAX_TARGET_NOISE, _MAX_TARGET_NOISE)
+        action = jnp.clip(self.mu(team, nets.target_actor, after) + noise, -1, 1)
+        next_value = self.q(team, nets.target_critics, after, action).min(0)
+        return hyper["reward_scale"] * batch.reward + batch.discount * next_value
+
+    def learn(
+        self,
+        team: Team,
+        nets: Networks,
+        replay: Replay,
+        hyper: Hyperparameters,
+        rate: Array,
+        key: Array,
+    ) -> tuple[Networks, dict[str, Array]]:
+        """One gradient step for the critics, and when it is due, one for the actor."""
+        batch_key, noise_key = jax.random.split(key)
+        batch = replay.sample(batch_key, self.batch_size, hyper["discount"])
+        seen, target = batch.observation, self.targets(team, nets, batch, hyper, noise_key)
+
+        def critic_loss(critics: Tree) -> tuple[Array, dict[str, Array]]:
+            q = self.q(team, critics, seen, batch.action)
+            loss = replay.mean((q - target) ** 2)
+            return loss, {"q_loss": loss, "q": q.mean()}
+
+        grads, diagnostics = jax.grad(critic_loss, has_aux=True)(nets.critics.params)
+        critics = nets.critics.descend(self.optimizer, grads, rate)
+        nets = nets._replace(critics=critics, waited=(nets.waited + 1) % self.policy_delay)
+
+        def actor_loss(actor: Tree) -> Array:
+            # Differentiating this is the chain rule above. The critic's weights stay as they are.
+            return -replay.mean(self.q(team, critics.params[:1], seen, self.mu(team, actor, seen)))
+
+        def move_actor_and_targets() -> Networks:
+            actor = nets.actor.descend(
+                self.optimizer, jax.grad(actor_loss)(nets.actor.params), rate
+            )
+            target_actor, target_critics = optax.incremental_update(
+                (actor.params, critics.params),
+                (nets.target_actor, nets.target_critics),
+                hyper["target_rate"],
+            )
+            return Networks(actor, critics, target_actor, target_critics, nets.waited)
+
+        if self.policy_delay == 1:
+            return move_actor_and_targets(), diagnostics
+        due = nets.waited == 0
+        return if_any(due, lambda: select(due, move_actor_and_targets(), nets), nets), diagnostics
+
+    # The update
+
+    def update(
+        self,
+        team: Team,
+        state: State,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
+    ) -> tuple[State, dict[str, Array]]:
+        replay = state.replay.add(trajectory._replace(action=trajectory.notes))
+        rate = schedules.learning_rate(self.schedule, hyper, clock)
+        started = clock.steps >= float(self.learning_starts)
+        networks, diagnostics = replay.rehearse(
+            lambda nets, key: self.learn(team, nets, replay, hyper, rate, key),
+            state.networks,
+            jnp.where(started, self.gradient_steps, 0),
+            key,
+        )
+        noise = jnp.where(started, hyper["exploration_noise"], _FIRST_NOISE)
+        return State(networks, noise, replay), diagnostics

@@ -1,0 +1,202 @@
+"""Deep Q-networks (DQN).
+
+**The idea.** Q(s, a) is the discounted return r₀ + γr₁ + γ²r₂ + … that follows if you take action
+a in state s, and play your best from then on. Whoever knows Q needs no other policy: take the
+action with the largest Q. And the true Q agrees with itself one step later, on average:
+
+    Q(s, a) = r + γ max Q(s', a').
+                    a'
+
+*Q-learning* starts from any guess, and keeps moving the left side towards the right side, the
+*target*. The reward in the target is real, so the truth spreads backwards from it, a step at a
+time. The equation holds whoever chose a, so the agent is free to explore: with probability ε it
+takes a random action.
+
+**What DQN changes.** With a table, Q-learning converges. With a network in place of the table it
+may not, since a change at one state moves the others too. DQN steadies it in three ways.
+
+- *Replay.* Successive steps are much alike. So store them, and learn from random old ones.
+- A *target network*. Q⁻ is a copy of Q that is renewed only now and then. Targets use it, so
+  they don't run away from the network that chases them.
+- The *Huber loss* is squared for errors below 1 and linear above, so that no surprise is too loud.
+
+    loss = huber(r + γ max Q⁻(s', a') − Q(s, a))
+                       a'
+
+**Options.** The largest of several noisy estimates is too large on average. `double` lets Q choose
+a' and Q⁻ judge it, so that their errors don't add. `dueling` learns Q as the state's value plus
+each action's advantage, so that one action's result says something of all. `n_step` takes n real
+rewards before it turns to Q⁻; news travels faster, but exploration leaks into the target.
+
+**Papers.** Mnih et al., "Human-level control through deep reinforcement learning" (2015); van
+Hasselt et al., "Deep Reinforcement Learning with Double Q-learning" (2016); Wang et al., "Dueling
+Network Architectures for Deep Reinforcement Learning" (2016).
+"""
+
+from dataclasses import dataclass, replace
+from typing import Annotated, ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from popmarl.batching import select
+from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
+from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
+from popmarl.learners import schedules
+from popmarl.learners.optimizers import Adam, Fitted, Optimizer
+from popmarl.learners.replay import Replay, Transitions
+from popmarl.networks.distributions import best_action, epsilon_greedy, of_action
+from popmarl.networks.heads import Headed
+from popmarl.networks.torsos import Mlp, Network
+from popmarl.settings import Count, Lookahead, NonNegative, Positive, Share, Size
+from popmarl.spaces import Discrete, Team, width
+
+
+class Policy(NamedTuple):
+    params: Tree
+    epsilon: Array
+
+
+class State(NamedTuple):
+    weights: Fitted
+    target: Tree  # the parameters of Q⁻
+    since_copy: Array  # steps since Q⁻ was due to be renewed
+    epsilon: Array
+    replay: Replay
+
+
+@dataclass(frozen=True)
+class DQN:
+    """Deep Q-learning from replay, for discrete actions."""
+
+    action_spaces: ClassVar = (Discrete,)
+    greedy_by_default: ClassVar = True
+
+    # Settings. Sizes are the same for every member.
+    num_envs: Count = 16
+    rollout_length: Count = 1
+    updates_per_round: Count = 256
+    gradient_steps: Count = 1  # after each rollout
+    batch_size: Count = 64
+    replay: Count = 100_000  # transitions
+    learning_starts: Size = 1_000  # in steps, as are the next two
+    target_every: Count = 1_000
+    epsilon_steps: Count = 100_000  # over which ε falls from 1
+    double: bool = False
+    dueling: bool = False
+    n_step: Lookahead = 1
+    network: Network = Mlp()
+    optimizer: Optimizer = Adam()
+    schedule: schedules.Schedule = "constant"
+
+    # These may differ between members, so the code reads them from `hyper`, never from `self`.
+    learning_rate: Annotated[Spread, per_member(NonNegative)] = 5e-4
+    discount: Annotated[Spread, per_member(Share)] = 0.99  # γ
+    final_epsilon: Annotated[Spread, per_member(Share)] = 0.05
+    reward_scale: Annotated[Spread, per_member(Positive)] = 1.0
+
+    @property
+    def hyperparameters(self) -> dict[str, Spread]:
+        return declared(self)
+
+    # State
+
+    def q_network(self, team: Team) -> Headed:
+        return Headed(self.network, team.view, outputs=width(team.actions) + self.dueling)
+
+    def init(self, team: Team, key: Array) -> State:
+        params = self.q_network(team).init(key, team.blank_observation().view)
+        team = replace(team, critic_view=None)  # Q is the policy too, so it may see no more
+        replay = Replay.empty(
+            team, self.replay, self.num_envs, self.rollout_length, self.n_step > 1
+        )
+        weights = Fitted.start(self.optimizer, params)
+        return State(weights, params, jnp.int32(0), jnp.float32(1), replay)
+
+    def policy(self, state: State) -> Policy:
+        return Policy(state.weights.params, state.epsilon)
+
+    def blank_memory(self, team: Team) -> Tree:
+        return ()
+
+    # Acting
+
+    def q(self, team: Team, params: Tree, seen: Observation) -> Array:
+        """Q(s, ·): [..., action]."""
+        outputs = self.q_network(team).of(params, seen.view)
+        if not self.dueling:
+            return outputs
+        # Centring the advantages leaves the value only one way to be right.
+        value, advantage = outputs[..., :1], outputs[..., 1:]
+        return value + advantage - advantage.mean(-1, where=seen.legal, keepdims=True)
+
+    def act(
+        self,
+        team: Team,
+        policy: Policy,
+        memory: Tree,
+        observation: Observation,
+        key: Array,
+        greedy: bool,
+    ) -> Choice:
+        q, legal = self.q(team, policy.params, observation), observation.legal
+        if greedy:
+            return Choice(best_action(q, legal))
+        return Choice(epsilon_greedy(q, legal, policy.epsilon).sample(key))
+
+    # The loss
+
+    def targets(
+        self, team: Team, params: Tree, target: Tree, batch: Transitions, hyper: Hyperparameters
+    ) -> Array:
+        """r + γ max Q⁻(s', a'), over the legal a'. The batch's discount is γ, or 0 at the end."""
+        after = batch.next_observation
+        judged = self.q(team, target, after)
+        chosen = best_action(self.q(team, params, after) if self.double else judged, after.legal)
+        return hyper["reward_scale"] * batch.reward + batch.discount * of_action(judged, chosen)
+
+    def loss(
+        self, params: Tree, team: Team, state: State, batch: Transitions, hyper: Hyperparameters
+    ) -> tuple[Array, dict[str, Array]]:
+        # The target is a given: the gradient moves the guess towards it, never it to the guess.
+        target = jax.lax.stop_gradient(self.targets(team, params, state.target, batch, hyper))
+        q = of_action(self.q(team, params, batch.observation), batch.action)
+        loss = state.replay.mean(optax.huber_loss(q, target))
+        return loss, {"q_loss": loss, "q": q.mean()}
+
+    # The update
+
+    def update(
+        self,
+        team: Team,
+        state: State,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
+    ) -> tuple[State, dict[str, Array]]:
+        seen, after = (
+            observation._replace(critic_view=None)
+            for observation in (trajectory.observation, trajectory.next_observation)
+        )
+        replay = state.replay.add(trajectory._replace(observation=seen, next_observation=after))
+        state = state._replace(replay=replay)
+        rate = schedules.learning_rate(self.schedule, hyper, clock)
+
+        def learn(weights: Fitted, key: Array) -> tuple[Fitted, dict[str, Array]]:
+            batch = replay.sample(key, self.batch_size, hyper["discount"], self.n_step)
+            gradient = jax.grad(self.loss, has_aux=True)
+            grads, diagnostics = gradient(weights.params, team, state, batch, hyper)
+            return weights.descend(self.optimizer, grads, rate), diagnostics
+
+        times = jnp.where(clock.steps >= float(self.learning_starts), self.gradient_steps, 0)
+        weights, diagnostics = replay.rehearse(learn, state.weights, times, key)
+
+        # An update covers many steps, and may jump over the one at which a copy falls due.
+        since_copy = state.since_copy + self.num_envs * self.rollout_length
+        target = select(since_copy >= self.target_every, weights.params, state.target)
+        epsilon = schedules.epsilon(self.epsilon_steps, hyper, clock)
+        state = State(weights, target, since_copy % self.target_every, epsilon, replay)
+        return state, diagnostics | {"epsilon": epsilon}

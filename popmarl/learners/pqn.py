@@ -1,0 +1,207 @@
+"""Parallelised Q-networks (PQN). Read `dqn.py` first.
+
+**The idea.** DQN needs replay and a target network to keep Q-learning steady, and both slow it:
+it learns from old experience, towards old targets. PQN drops both.
+
+**What PQN changes.** Replay was there because successive steps are much alike. But steps from many
+games played side by side are not, so a fresh rollout will do. The target network was there because
+raising Q at one state also raises it at the next, which raises the target, without end. *LayerNorm*
+rescales each layer's features to a fixed size, which bounds how far that can go.
+
+With whole stretches of fresh play at hand, the target can also look further than one step. The
+*λ-return* blends the best guess at the next state with what really followed it:
+
+    Gₜ = rₜ + γ [(1 − λ) max Q(sₜ₊₁, a) + λ Gₜ₊₁].
+                          a
+
+With λ = 0 this is Q-learning's target. A larger λ spreads news faster, at the price of counting the
+random actions of exploration as if they had been meant. The targets are worked out once, backwards
+through the rollout, and the network then takes a few passes of small steps towards them:
+
+    loss = ½ (G − Q(s, a))²
+
+**Papers.** Gallici et al., "Simplifying Deep Temporal Difference Learning" (2025); for the return,
+Peng and Williams, "Incremental multi-step Q-learning" (1996).
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, ClassVar, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.batching import select
+from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
+from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
+from popmarl.learners import schedules
+from popmarl.learners.optimizers import Adam, Fitted, Optimizer, shortened
+from popmarl.learners.passes import next_values
+from popmarl.networks.distributions import best_action, epsilon_greedy, of_action, without_illegal
+from popmarl.networks.heads import Headed
+from popmarl.networks.torsos import Mlp, Network
+from popmarl.settings import Count, NonNegative, Positive, Share, require_divisor
+from popmarl.spaces import Discrete, Team, width
+
+
+class Policy(NamedTuple):
+    params: Tree
+    epsilon: Array
+
+
+class State(NamedTuple):
+    weights: Fitted
+    epsilon: Array
+
+
+class Batch(NamedTuple):
+    """Experience, ready for the loss: [time, env, agent]."""
+
+    view: Array
+    action: Array
+    target: Array
+    valid: Array
+
+
+@dataclass(frozen=True)
+class PQN:
+    """Q(λ) over many games at once, with LayerNorm and no replay, for discrete actions."""
+
+    action_spaces: ClassVar = (Discrete,)
+    greedy_by_default: ClassVar = True
+
+    # Settings. Sizes are the same for every member.
+    num_envs: Count = 64
+    rollout_length: Count = 32
+    epochs: Count = 2  # passes over each rollout
+    minibatches: Count = 16  # gradient steps in each pass
+    epsilon_steps: Count = 200_000  # over which ε falls from 1
+    network: Network = Mlp()
+    optimizer: Optimizer = Adam()
+    schedule: schedules.Schedule = "linear"
+
+    # These may differ between members, so the code reads them from `hyper`, never from `self`.
+    learning_rate: Annotated[Spread, per_member(NonNegative)] = 5e-4
+    discount: Annotated[Spread, per_member(Share)] = 0.99  # γ
+    return_lambda: Annotated[Spread, per_member(Share)] = 0.65  # λ
+    final_epsilon: Annotated[Spread, per_member(Share)] = 0.05
+    max_grad_norm: Annotated[Spread, per_member(Positive)] = 10.0
+    reward_scale: Annotated[Spread, per_member(Positive)] = 1.0
+
+    def __post_init__(self) -> None:
+        require_divisor("minibatches", self.minibatches, "rollout_length", self.rollout_length)
+
+    @property
+    def hyperparameters(self) -> dict[str, Spread]:
+        return declared(self)
+
+    # State
+
+    def q_network(self, team: Team) -> Headed:
+        return Headed(self.network, team.view, width(team.actions), layer_norm=True)
+
+    def init(self, team: Team, key: Array) -> State:
+        params = self.q_network(team).init(key, team.blank_observation().view)
+        return State(Fitted.start(self.optimizer, params), epsilon=jnp.float32(1))
+
+    def policy(self, state: State) -> Policy:
+        return Policy(state.weights.params, state.epsilon)
+
+    def blank_memory(self, team: Team) -> Tree:
+        return ()
+
+    # Acting
+
+    def q(self, team: Team, params: Tree, seen: Observation) -> Array:
+        """Q(s, ·), in which no illegal action can be the largest."""
+        return without_illegal(self.q_network(team).of(params, seen.view), seen.legal)
+
+    def act(
+        self,
+        team: Team,
+        policy: Policy,
+        memory: Tree,
+        observation: Observation,
+        key: Array,
+        greedy: bool,
+    ) -> Choice:
+        q, legal = self.q(team, policy.params, observation), observation.legal
+        explored = epsilon_greedy(q, legal, policy.epsilon).sample(key)
+        # The largest Q is noted, since the target of the step before this one needs it.
+        return Choice(best_action(q, legal) if greedy else explored, notes=q.max(-1))
+
+    # The loss
+
+    def loss(self, params: Tree, team: Team, batch: Batch) -> tuple[Array, dict[str, Array]]:
+        """The mean loss over the batch's valid entries, and the sums of its diagnostics."""
+        q = of_action(self.q_network(team).of(params, batch.view), batch.action)
+        total = (jnp.where(batch.valid, batch.target - q, 0.0) ** 2).sum() / 2
+        sums = {"q_loss": total, "q": q.sum(where=batch.valid)}
+        return total / jnp.maximum(batch.valid.sum(), 1), sums
+
+    # The update
+
+    def prepare(self, team: Team, params: Tree, steps: Trajectory, hyper: Hyperparameters) -> Batch:
+        def best(seen: Observation) -> Array:
+            return self.q(team, params, seen).max(-1)
+
+        next_best = next_values(best, steps.notes, (steps.next_observation,), steps)
+        reward, discount = hyper["reward_scale"] * steps.reward, hyper["discount"] * steps.discount
+        # What follows the end of an episode belongs to another, so there only the guess counts.
+        trust = jnp.where(steps.last, 0.0, hyper["return_lambda"])
+        target = lambda_returns(reward, discount, next_best, trust, steps.valid)
+        return Batch(steps.observation.view, steps.action, target, steps.valid)
+
+    def update(
+        self,
+        team: Team,
+        state: State,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
+    ) -> tuple[State, dict[str, Array]]:
+        batch = self.prepare(team, state.weights.params, trajectory, hyper)
+        rate, games = (
+            schedules.learning_rate(self.schedule, hyper, clock),
+            jnp.arange(self.num_envs),
+        )
+
+        def descend(weights: Fitted, times: Array) -> tuple[Fitted, dict[str, Array]]:
+            # Each game gives other steps, in case all of them are at the same point of an episode.
+            times = (times[:, None] + games) % self.rollout_length
+            minibatch = jax.tree.map(lambda x: x[times, games], batch)
+            grads, sums = jax.grad(self.loss, has_aux=True)(weights.params, team, minibatch)
+            grads = shortened(grads, hyper["max_grad_norm"])
+            stepped = weights.descend(self.optimizer, grads, rate)
+            # With nothing to learn from, momentum alone must not move the policy.
+            return select(minibatch.valid.any(), stepped, weights), sums
+
+        # Each epoch deals the steps into minibatches anew.
+        times = jnp.tile(jnp.arange(self.rollout_length), (self.epochs, 1))
+        times = jax.random.permutation(key, times, axis=1, independent=True)
+        minibatches = times.reshape(self.epochs * self.minibatches, -1)
+        weights, sums = jax.lax.scan(descend, state.weights, minibatches)
+
+        epsilon = schedules.epsilon(self.epsilon_steps, hyper, clock)
+        means = {name: x.sum() / (self.epochs * batch.valid.sum()) for name, x in sums.items()}
+        return State(weights, epsilon), means | {"epsilon": epsilon}
+
+
+def lambda_returns(
+    reward: Array, discount: Array, next_best: Array, trust: Array, valid: Array
+) -> Array:
+    """G, backwards in time, passing over invalid entries. `trust` is λ, and `discount` γ."""
+    chex.assert_equal_shape([reward, discount, next_best, trust, valid])
+
+    def look_back(later: tuple[Array, Array], step: Tree) -> tuple[tuple[Array, Array], Array]:
+        (following, has_following), (reward, discount, next_best, trust, valid) = later, step
+        trust = jnp.where(has_following, trust, 0.0)  # the rollout's last step has only the guess
+        total = reward + discount * ((1 - trust) * next_best + trust * following)
+        return (jnp.where(valid, total, following), has_following | valid), total
+
+    nothing = (jnp.zeros_like(reward[0]), jnp.zeros_like(valid[0]))
+    return jax.lax.scan(
+        look_back, nothing, (reward, discount, next_best, trust, valid), reverse=True
+    )[1]

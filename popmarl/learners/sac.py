@@ -1,0 +1,252 @@
+"""Soft actor-critic (SAC). Read `ddpg.py` first.
+
+**The idea.** DDPG explores with noise of a size that we must guess. SAC makes exploring part of
+the goal. Its actor is a distribution π(a|s), and each step pays the reward plus α times the entropy
+H = −E log π(a|s), which measures how undecided the policy is. The best policy for that goal keeps
+every nearly best action in play. The *temperature* α sets the price of certainty.
+
+**What SAC changes.** A state's *soft value* counts that bonus:
+
+    V(s) = E [Q(s, a) − α log π(a|s)],    for a drawn from π(·|s).
+
+The critic learns as in DDPG, with V in the target, and the actor climbs V. As in TD3 there are two
+critics, and Q is the lower of them. The actor needs no target network.
+
+    critics' loss = (r + γ V⁻(s') − Q(s, a))²,    where V⁻ uses the target critics
+    actor's loss  = −V(s)
+
+With discrete actions, the expectation is a sum over them. With continuous ones it is estimated
+from one draw, written as a = tanh(mean + spread × noise). The noise doesn't depend on the actor's
+weights, so the gradient flows through a into the actor, as in DPG. The tanh keeps a within bounds.
+
+**The temperature** is learned, since the right one depends on the size of the rewards. We name an
+entropy H* to aim for. α falls while the entropy is above it, and rises while it is below:
+
+    temperature's loss = log α (H − H*)
+
+**Papers.** Haarnoja et al., "Soft Actor-Critic Algorithms and Applications" (2018); Christodoulou,
+"Soft Actor-Critic for Discrete Action Settings" (2019).
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
+from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
+from popmarl.learners import schedules
+from popmarl.learners.optimizers import Adam, Fitted, Optimizer
+from popmarl.learners.replay import Replay
+from popmarl.networks.distributions import Categorical, Gaussian, of_action
+from popmarl.networks.heads import POLICY_GAIN, Headed
+from popmarl.networks.torsos import Mlp, Network
+from popmarl.settings import Count, NonNegative, Positive, Real, Share, Size
+from popmarl.spaces import Discrete, Team, into_bounds, width
+
+_LOG_STD_RANGE = (-5.0, 2.0)
+_LOG_TEMPERATURE_RANGE = (math.log(1e-6), math.log(1e2))  # in case H* can't be reached
+_TEMPERATURE_OPTIMIZER = Adam()
+
+
+class Networks(NamedTuple):
+    actor: Fitted
+    critics: Fitted  # a list of two
+    target_critics: Tree
+    log_temperature: Fitted
+
+
+class State(NamedTuple):
+    networks: Networks
+    replay: Replay
+
+
+@dataclass(frozen=True)
+class SAC:
+    """Soft actor-critic, for continuous or discrete actions."""
+
+    # Settings. Sizes are the same for every member.
+    num_envs: Count = 8
+    rollout_length: Count = 1
+    updates_per_round: Count = 128
+    gradient_steps: Count = 1  # after each rollout
+    batch_size: Count = 128
+    replay: Count = 100_000  # transitions
+    learning_starts: Size = 1_000  # steps
+    first_temperature: Positive = 0.1
+    network: Network = Mlp()
+    optimizer: Optimizer = Adam()
+    schedule: schedules.Schedule = "constant"
+
+    # These may differ between members, so the code reads them from `hyper`, never from `self`.
+    learning_rate: Annotated[Spread, per_member(NonNegative)] = 1e-3
+    discount: Annotated[Spread, per_member(Share)] = 0.99  # γ
+    target_rate: Annotated[Spread, per_member(Share)] = 0.005  # τ
+    entropy_share: Annotated[Spread, per_member(Share)] = 0.5  # H*, of the most that is possible
+    entropy_per_number: Annotated[Spread, per_member(Real)] = -1.0  # H*, for continuous actions
+    reward_scale: Annotated[Spread, per_member(Positive)] = 1.0
+
+    @property
+    def hyperparameters(self) -> dict[str, Spread]:
+        return declared(self)
+
+    # State
+
+    def actor(self, team: Team) -> Headed:
+        """Gives a logit for each discrete action, or a mean and a spread for each number."""
+        outputs = width(team.actions) * (1 if is_discrete(team) else 2)
+        return Headed(self.network, team.view, outputs, POLICY_GAIN)
+
+    def critic(self, team: Team) -> Headed:
+        """Gives Q for every discrete action, or takes a continuous one and gives its Q."""
+        outputs = width(team.actions) if is_discrete(team) else 1
+        return Headed(self.network, team.widest_view, outputs)
+
+    def init(self, team: Team, key: Array) -> State:
+        actor_key, *critic_keys = jax.random.split(key, 3)
+        seen = team.blank_observation()
+        action = None if is_discrete(team) else jnp.zeros(width(team.actions))
+        critics = [self.critic(team).init(key, seen.widest_view, action) for key in critic_keys]
+        networks = Networks(
+            Fitted.start(self.optimizer, self.actor(team).init(actor_key, seen.view)),
+            Fitted.start(self.optimizer, critics),
+            critics,
+            Fitted.start(_TEMPERATURE_OPTIMIZER, jnp.log(jnp.float32(self.first_temperature))),
+        )
+        return State(networks, Replay.empty(team, self.replay, self.num_envs, self.rollout_length))
+
+    def policy(self, state: State) -> Tree:
+        return state.networks.actor.params
+
+    def blank_memory(self, team: Team) -> Tree:
+        return ()
+
+    # Acting
+
+    def distribution(self, team: Team, actor: Tree, seen: Observation) -> Categorical | Gaussian:
+        """π(·|s); for continuous actions, before the tanh."""
+        outputs = self.actor(team).of(actor, seen.view)
+        if is_discrete(team):
+            return Categorical.over_legal(outputs, seen.legal)
+        mean, log_std = jnp.split(outputs, 2, axis=-1)
+        return Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
+
+    def act(
+        self,
+        team: Team,
+        policy: Tree,
+        memory: Tree,
+        observation: Observation,
+        key: Array,
+        greedy: bool,
+    ) -> Choice:
+        distribution = self.distribution(team, policy, observation)
+        action = distribution.mode() if greedy else distribution.sample(key)
+        action = action if is_discrete(team) else jnp.tanh(action)
+        return Choice(into_bounds(team.actions, action), notes=action)
+
+    # The losses
+
+    def q(self, team: Team, critics: Tree, seen: Observation, action: Array | None = None) -> Array:
+        """Each critic's Q(s, a): [critic, ...]. With no discrete action named, Q(s, ·)."""
+        beside = None if is_discrete(team) else action
+        q = jnp.stack([self.critic(team).of(c, seen.widest_view, beside) for c in critics])
+        if action is None:
+            return q
+        return of_action(q, action) if is_discrete(team) else q[..., 0]
+
+    def outlook(
+        self, team: Team, actor: Tree, critics: Tree, seen: Observation, key: Array
+    ) -> tuple[Array, Array]:
+        """E Q(s, a) and the entropy H. The soft value V(s) is the first plus α times the second."""
+        distribution = self.distribution(team, actor, seen)
+        if isinstance(distribution, Categorical):
+            q = self.q(team, critics, seen).min(0)
+            return (jnp.exp(distribution.log_probs) * q).sum(-1), distribution.entropy()
+        drawn = distribution.sample(key)
+        log_prob = distribution.log_prob(drawn) - log_slope_of_tanh(drawn).sum(-1)
+        return self.q(team, critics, seen, jnp.tanh(drawn)).min(0), -log_prob
+
+    def wanted_entropy(self, team: Team, seen: Observation, hyper: Hyperparameters) -> Array:
+        """H*. With n legal actions no entropy is above log n, so the aim follows n."""
+        if seen.legal is None:
+            return hyper["entropy_per_number"] * width(team.actions)
+        return hyper["entropy_share"] * jnp.log(seen.legal.sum(-1))
+
+    def learn(
+        self,
+        team: Team,
+        nets: Networks,
+        replay: Replay,
+        hyper: Hyperparameters,
+        rate: Array,
+        key: Array,
+    ) -> tuple[Networks, dict[str, Array]]:
+        """One gradient step each for the critics, the actor and the temperature."""
+        batch_key, next_key, now_key = jax.random.split(key, 3)
+        batch = replay.sample(batch_key, self.batch_size, hyper["discount"])
+        seen, temperature = batch.observation, jnp.exp(nets.log_temperature.params)
+        next_q, next_entropy = self.outlook(
+            team, nets.actor.params, nets.target_critics, batch.next_observation, next_key
+        )
+        next_value = next_q + temperature * next_entropy
+        target = hyper["reward_scale"] * batch.reward + batch.discount * next_value
+
+        def critic_loss(critics: Tree) -> tuple[Array, dict[str, Array]]:
+            q = self.q(team, critics, seen, batch.action)
+            loss = replay.mean((q - target) ** 2)
+            return loss, {"q_loss": loss, "q": q.mean()}
+
+        grads, diagnostics = jax.grad(critic_loss, has_aux=True)(nets.critics.params)
+        critics = nets.critics.descend(self.optimizer, grads, rate)
+        targets = optax.incremental_update(
+            critics.params, nets.target_critics, hyper["target_rate"]
+        )
+
+        def actor_loss(actor: Tree) -> tuple[Array, Array]:
+            q, entropy = self.outlook(team, actor, nets.critics.params, seen, now_key)
+            return -replay.mean(q + temperature * entropy), entropy
+
+        grads, entropy = jax.grad(actor_loss, has_aux=True)(nets.actor.params)
+        actor = nets.actor.descend(self.optimizer, grads, rate)
+
+        slope = replay.mean(entropy - self.wanted_entropy(team, seen, hyper))  # of its loss
+        log_alpha = nets.log_temperature.descend(_TEMPERATURE_OPTIMIZER, slope, rate)
+        log_alpha = log_alpha._replace(params=jnp.clip(log_alpha.params, *_LOG_TEMPERATURE_RANGE))
+
+        diagnostics |= {"entropy": entropy.mean(), "temperature": temperature}
+        return Networks(actor, critics, targets, log_alpha), diagnostics
+
+    # The update
+
+    def update(
+        self,
+        team: Team,
+        state: State,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
+    ) -> tuple[State, dict[str, Array]]:
+        replay = state.replay.add(trajectory._replace(action=trajectory.notes))
+        rate = schedules.learning_rate(self.schedule, hyper, clock)
+        networks, diagnostics = replay.rehearse(
+            lambda nets, key: self.learn(team, nets, replay, hyper, rate, key),
+            state.networks,
+            jnp.where(clock.steps >= float(self.learning_starts), self.gradient_steps, 0),
+            key,
+        )
+        return State(networks, replay), diagnostics
+
+
+def is_discrete(team: Team) -> bool:
+    return isinstance(team.actions, Discrete)
+
+
+def log_slope_of_tanh(x: Array) -> Array:
+    """log(1 − tanh² x), in a form that stays finite. Where tanh is flat, it packs draws densely."""
+    return 2 * (math.log(2) - x - jax.nn.softplus(-2 * x))

@@ -1,0 +1,70 @@
+"""Whole networks: a torso, and a head that reads its features. Inputs may have any leading axes."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.experience import Tree
+from popmarl.networks.distributions import Categorical, Gaussian
+from popmarl.networks.memory import Gru, Sequel
+from popmarl.networks.torsos import Torso, features
+from popmarl.spaces import Box, Discrete
+
+POLICY_GAIN = 0.01  # small first outputs, so that a policy starts out undecided
+
+
+class Headed(nn.Module):
+    """A torso and a linear head. `beside` is a second input, such as the action of Q(s, a)."""
+
+    torso: Torso
+    view: Box
+    outputs: int
+    gain: float = 1.0  # the scale of the head's first weights
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(self, views: Array, beside: Array | None = None) -> Array:
+        if beside is not None and len(self.view.shape) == 1:
+            views, beside = jnp.concatenate([views, beside], -1), None
+        x = _features(self.torso, views, len(self.view.shape), self.layer_norm)
+        if beside is not None:  # it can't join a picture, so it joins the features
+            x = nn.relu(nn.Dense(x.shape[-1], name="joined")(jnp.concatenate([x, beside], -1)))
+        return _head(self.outputs, self.gain)(x)
+
+    def of(self, params: Tree, views: Array, beside: Array | None = None) -> Array:
+        return jnp.asarray(self.apply(params, views, beside))
+
+
+class Actor(nn.Module):
+    """π(·|s): a distribution over either kind of action, through a GRU if it has memory."""
+
+    torso: Torso
+    view: Box
+    actions: Discrete | Box
+    memory_size: int = 0
+
+    @nn.compact
+    def __call__(
+        self, views: Array, legal: Array | None, memory: Tree = (), along: Sequel | None = None
+    ) -> tuple[Categorical | Gaussian, Tree]:
+        """The distribution, and the memory after the view. With `along`, the first axis is time."""
+        x = _features(self.torso, views, len(self.view.shape))
+        if self.memory_size:
+            memory = Gru(self.memory_size)(x, memory, along)
+            x = jnp.concatenate([x, memory], -1)
+        if isinstance(self.actions, Discrete):
+            return Categorical.over_legal(_head(self.actions.size, POLICY_GAIN)(x), legal), memory
+        (size,) = self.actions.shape
+        log_std = self.param("log_std", nn.initializers.constant(-0.5), (size,))
+        mean = _head(size, POLICY_GAIN)(x)
+        return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape)), memory
+
+
+def _features(torso: Torso, views: Array, rank: int, layer_norm: bool = False) -> Array:
+    leading = views.shape[: views.ndim - rank]
+    found = features(torso, views.reshape(-1, *views.shape[len(leading) :]), layer_norm)
+    return found.reshape(*leading, found.shape[-1])
+
+
+def _head(outputs: int, gain: float) -> nn.Dense:
+    return nn.Dense(outputs, kernel_init=nn.initializers.orthogonal(gain), name="head")

@@ -1,0 +1,93 @@
+import sys
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from popmarl import Box, UserError, check_env, configure, evaluate, load, make_env, train
+from popmarl.envs.contract import check_shapes, check_teams
+
+KEYS = jax.random.split(jax.random.key(0), 30)
+NEEDS_A_DOWNLOAD = {"MNISTBandit-bsuite"}
+
+
+@pytest.mark.parametrize("name", sorted(set(gymnax.registered_envs) - NEEDS_A_DOWNLOAD))
+def test_every_id_has_the_shapes_of_the_contract(name):
+    env = make_env(f"gymnax/{name}")
+    check_teams(env)
+    check_shapes(env)
+
+
+@pytest.mark.parametrize("name", ["Catch-bsuite", "Reacher-misc"])
+def test_games_with_either_kind_of_action_keep_the_whole_contract(name):
+    check_env(make_env(f"gymnax/{name}"))
+
+
+def history(env, action):
+    def advance(state, key):
+        step = env.step(state, {"player": jnp.asarray([action])}, key)
+        return step.state, (env.observe(step.state)["player"].view[0], step)
+
+    return jax.lax.scan(advance, env.reset(KEYS[0]), KEYS)[1]
+
+
+@pytest.mark.parametrize(("name", "action"), [("Pendulum-v1", [1.5]), ("UmbrellaChain-bsuite", 1)])
+def test_views_and_rewards_are_gymnaxs_own_on_the_same_keys(name, action):
+    theirs, params = gymnax.make(name)
+
+    def advance(state, key):
+        view, state, reward, *_ = theirs.step_env(key, state, jnp.asarray(action), params)
+        return state, (view, reward)
+
+    views, rewards = jax.lax.scan(advance, theirs.reset_env(KEYS[0], params)[1], KEYS)[1]
+    found, steps = history(make_env(f"gymnax/{name}"), action)
+    np.testing.assert_allclose(found, views, rtol=1e-6)
+    np.testing.assert_allclose(steps.rewards["player"][:, 0], rewards, rtol=1e-6)
+
+
+def test_a_time_limit_is_told_from_a_termination():
+    _, steps = history(make_env("gymnax/CartPole-v1"), 1)
+    fall = int(steps.terminated.argmax())
+    assert 5 < fall < 15
+    assert not steps.truncated.any()
+
+    views, steps = history(make_env("gymnax/CartPole-v1", max_steps_in_episode=3), 1)
+    assert (steps.truncated[:3].tolist(), steps.terminated[:3].any()) == ([0, 0, 1], False)
+    assert views[2, 1] > 0.5  # the cart's speed after three pushes, not after a reset
+
+    _, steps = history(make_env("gymnax/CartPole-v1", max_steps_in_episode=fall + 1), 1)
+    assert (steps.terminated[fall], steps.truncated[fall]) == (True, False)
+
+
+def test_options_reach_the_constructor_and_the_parameters():
+    assert make_env("gymnax/Catch-bsuite", rows=7).teams[0].view.shape == (7, 5)
+    assert make_env("gymnax/Pendulum-v1", max_torque=3.0).teams[0].actions == Box((1,), (-3,), (3,))
+
+
+@pytest.mark.parametrize(
+    ("name", "options", "message"),
+    [
+        ("gymnax/Cartpole-v1", {}, "Did you mean 'gymnax/CartPole-v1'"),
+        ("gymnax/CartPole-v1", {"gravitas": 1}, "Did you mean 'env.gravity'"),
+        ("gymnax/CartPole-v1", {"gravity": "low"}, "can't use {'gravity': 'low'}"),
+        ("gymnax/Catch-bsuite", {"rows": "many"}, "can't use {'rows': 'many'}"),
+    ],
+)
+def test_mistakes_get_a_message(name, options, message):
+    with pytest.raises(UserError, match=message):
+        make_env(name, **options)
+
+
+def test_without_gymnax_the_message_gives_the_command(monkeypatch):
+    monkeypatch.setitem(sys.modules, "gymnax", None)
+    with pytest.raises(UserError, match=r'pip install "\.\[gymnax\]"'):
+        make_env("gymnax/CartPole-v1")
+
+
+def test_a_gymnax_game_trains_and_its_run_opens(tmp_path):
+    learner = {"num_envs": 16, "rollout_length": 16, "learning_rate": 3e-3, "minibatches": 2}
+    train(configure(env="gymnax/Catch-bsuite", learner=learner, steps=40_000), tmp_path)
+    assert load(tmp_path).evaluate()["teams"]["player"]["return_mean"] > 0.8
+    assert evaluate("gymnax/Catch-bsuite")["teams"]["player"]["return_mean"] < -0.4

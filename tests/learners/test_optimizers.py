@@ -1,0 +1,53 @@
+import dataclasses
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from popmarl import Clock, configure
+from popmarl.learners.optimizers import Fitted, shortened
+from popmarl.learners.schedules import learning_rate
+from popmarl.runs.components import OPTIMIZERS
+
+GRADS = np.random.default_rng(0).normal(0, 0.02, (6, 5, 3)).astype(np.float32)
+
+
+def descended(optimizer, rate=0.1):
+    weights = Fitted.start(optimizer, jnp.ones((5, 3)))
+    for grad in GRADS:
+        weights = weights.descend(optimizer, grad, rate)
+    return weights.params
+
+
+def test_the_published_dqn_recipe_steps_as_pytorchs_centred_rmsprop_is_documented_to():
+    weights, mean, square = np.ones((5, 3)), 0, 0
+    for grad in GRADS:
+        mean, square = 0.95 * mean + 0.05 * grad, 0.95 * square + 0.05 * grad**2
+        weights -= 2.5e-4 * grad / (np.sqrt(square - mean**2) + 0.01)
+    learner = configure("minatar-dqn").learner.built
+    found = descended(learner.optimizer, learner.learning_rate)
+    np.testing.assert_allclose(found - 1, weights - 1, atol=5e-7)
+
+
+@pytest.mark.parametrize("made", OPTIMIZERS.built_in.values())
+def test_every_option_changes_the_steps(made):
+    usual = descended(made())
+    for field in dataclasses.fields(made):
+        changed = made(**{field.name: True if field.type is bool else 0.5})
+        assert not np.allclose(descended(changed), usual, atol=1e-4), field.name
+
+
+def test_a_gradient_is_shortened_only_if_it_is_too_long():
+    grads = {"a": jnp.float32(3), "b": jnp.float32(4)}
+    assert shortened(grads, 2.5) == {"a": 1.5, "b": 2}
+    assert shortened(grads, 6.0) == grads
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [("constant", [100, 100, 100]), ("linear", [100, 67.333, 2]), ("cosine", [100, 75.5, 2])],
+)
+def test_schedules_fall_to_a_fiftieth(schedule, rates):
+    clocks = (Clock(0.0, jnp.float32(progress)) for progress in (0, 1 / 3, 1))
+    found = [learning_rate(schedule, {"learning_rate": 100.0}, clock) for clock in clocks]
+    np.testing.assert_allclose(found, rates, rtol=1e-4)

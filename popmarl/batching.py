@@ -14,6 +14,7 @@ from popmarl.settings import divisors
 T = TypeVar("T")
 
 CPU_ROWS = 512  # enough for a matrix product to reach full speed, few enough to stay in cache
+_LARGE_BYTES = 1 << 22  # of one item's largest array
 
 
 def cpu_batch(count: int, rows_each: int) -> int:
@@ -24,10 +25,16 @@ def cpu_batch(count: int, rows_each: int) -> int:
 
 
 def map_batches(function: Callable[[Tree], T], items: Tree, rows_each: int) -> T:
-    """`vmap(function)(items)`, taking only `cpu_batch` items at once."""
-    count = len(jax.tree.leaves(items)[0])
+    """`vmap(function)(items)`, taking only `cpu_batch` items at once.
+
+    Taking turns copies each item out and back, so large ones, such as a replay, go all at once.
+    """
+    leaves = jax.tree.leaves(items)
+    count = len(leaves[0])
+    if count == 1:
+        return tile(function(take(items, 0)), 1)
     at_once = cpu_batch(count, rows_each)
-    if at_once == count > 1:
+    if at_once == count or max(x.size * x.dtype.itemsize for x in leaves) > count * _LARGE_BYTES:
         return jax.vmap(function)(items)
     mapped: T = jax.lax.map(function, items, batch_size=at_once if at_once > 1 else None)
     return mapped

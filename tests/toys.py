@@ -101,6 +101,37 @@ class Duel:
 
 
 @dataclass(frozen=True)
+class Tug:
+    """Teams of 2 and 3 pull a rope for four steps, with continuous actions of unequal bounds."""
+
+    teams: ClassVar = (
+        Team("left", 2, Box((2,)), Box((1,), 0, 3), critic_view=Box((5,))),
+        Team("right", 3, Box((2,)), Box((2,), (0, -1), (2, 0))),
+    )
+
+    def reset(self, key):
+        return jnp.zeros(2)  # the rope, and the time
+
+    def observe(self, state):
+        left, right = (
+            Observation(jnp.tile(state, (team.size, 1)), None, jnp.ones(team.size, bool))
+            for team in self.teams
+        )
+        return {"left": left._replace(critic_view=jnp.ones((2, 5))), "right": right}
+
+    def step(self, state, actions, key):
+        gain = actions["left"].sum() - actions["right"].sum()
+        rewards = {"left": jnp.full(2, gain), "right": jnp.full(3, -gain)}
+        return Step(state + jnp.stack([gain, 1]), rewards, state[1] == 3, jnp.bool(False))
+
+    def outcome(self, state):
+        return jnp.float32(state[0] > 0)
+
+    def statistics(self, state):
+        return {}
+
+
+@dataclass(frozen=True)
 class Counter:
     """Plays the number of updates that it has had. Its memory counts its decisions."""
 

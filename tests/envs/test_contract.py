@@ -1,12 +1,13 @@
+import dataclasses
 import itertools
 
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from popmarl import UserError, check_env, make_env
+from popmarl import Box, UserError, check_env, make_env
 from popmarl.runs.components import ENVS
-from tests.toys import Duel, Errand, Ticker
+from tests.toys import Duel, Errand, Ticker, Tug
 
 
 @pytest.mark.parametrize("name", ENVS.built_in)
@@ -25,7 +26,7 @@ def test_hide_and_seek_keeps_it_at_the_ends_of_its_options(options):
     check_env(make_env("hide_and_seek/quadrant", **options))
 
 
-@pytest.mark.parametrize("env", [Ticker(), Errand(), Duel()])
+@pytest.mark.parametrize("env", [Ticker(), Errand(), Duel(), Tug()])
 def test_the_toys_keep_it(env):
     check_env(env)
 
@@ -58,3 +59,13 @@ def test_a_broken_environment_is_caught(message, fault):
     broken = type("Broken", (Duel,), {method: lambda *arguments: spoil(sound(*arguments))})
     with pytest.raises(UserError, match=message):
         check_env(broken(), steps=20)
+
+
+@pytest.mark.parametrize(
+    "actions",
+    [Box((1,)), Box((1, 1), 0, 1), Box((1,), 0, 1, "int32"), Box((1,), (0, 0), 1), Box((1,), 1, 1)],
+)
+def test_continuous_actions_need_one_axis_and_finite_bounds(actions):
+    teams = (dataclasses.replace(Tug.teams[0], actions=actions), Tug.teams[1])
+    with pytest.raises(UserError, match="one axis and finite bounds"):
+        check_env(type("Broken", (Tug,), {"teams": teams})())

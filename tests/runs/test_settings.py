@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 from popmarl import Config, UserError, configure, make_env
-from popmarl.learners.optimizers import Muon
+from popmarl.learners.optimizers import Muon, RMSProp
+from popmarl.networks.torsos import Conv, Mlp
 from popmarl.runs.components import KINDS
 from popmarl.runs.config import CheckpointSettings, LeagueSettings, LogSettings, learners
 from popmarl.runs.sources import MAX_FILE_BYTES, parse_overrides, presets
@@ -94,6 +95,46 @@ def test_intervals_that_were_left_open_follow_the_other_settings():
     assert configure(fixed, log={"points": 50}).log.every == 2 * 12288
 
 
+def test_a_network_or_an_optimiser_keeps_its_options_until_it_is_replaced():
+    recipe = typed("learner.optimizer=rmsprop learner.network.hidden=[9]", "minatar-dqn")
+    assert recipe.learner.built.optimizer == RMSProp(decay=0.95, epsilon=0.01, centred=True)
+    assert recipe.learner.built.network == Conv(hidden=(9,), channels=(16,), kernel=3)
+    changed = typed("learner.optimizer=muon learner.network.kind=mlp", recipe).learner.built
+    assert (changed.optimizer, changed.network) == (Muon(), Mlp((128, 64)))  # as in MaxAtar
+
+
+def test_a_users_learner_gets_an_option_named_optimizer_as_it_was_typed():
+    def factory(optimizer):
+        return Counter(num_envs=len(optimizer))
+
+    assert (
+        configure(env=Duel, learner={"name": factory, "optimizer": "sgd"}).learner.built.num_envs
+        == 3
+    )
+
+
+def test_steps_and_the_horizon_follow_the_pair_unless_they_are_set():
+    config = typed("env.name=classic/pendulum learner.name=sac", None)
+    assert (config.steps, config.horizon) == (100_000, 100_000)
+    assert configure(config, env="classic/cartpole").horizon == 500_000
+    fixed = configure(config, steps=7_000, horizon=5_000)
+    assert [getattr(configure(fixed, learner="ppo"), key) for key in ("steps", "horizon")] == [
+        7e3,
+        5e3,
+    ]
+
+
+def test_minatar_dqn_is_the_published_recipe():
+    config = configure("minatar-dqn")
+    recipe = {"num_envs": 1, "rollout_length": 1, "gradient_steps": 1, "batch_size": 32}
+    recipe |= {"replay": 100_000, "learning_starts": 5_000, "target_every": 1_000}
+    recipe |= {"epsilon_steps": 100_000, "final_epsilon": 0.1, "discount": 0.99, "reward_scale": 1}
+    recipe |= {"double": False, "dueling": False, "n_step": 1, "schedule": "constant"}
+    recipe |= {"network": Conv(hidden=(128,), channels=(16,), kernel=3), "learning_rate": 2.5e-4}
+    assert {key: getattr(config.learner.built, key) for key in recipe} == recipe
+    assert (config.steps, config.env.built) == (5_000_000, make_env("maxatar/breakout"))
+
+
 def test_a_built_in_object_is_stored_by_its_name_and_options():
     config = configure(env=make_env("hide_and_seek/quadrant", size=6))
     assert config == typed("env.name=hide_and_seek/quadrant env.size=6", None)
@@ -138,6 +179,13 @@ MISTAKES = {
     "learner.learning_rate.normal=[0,1]": "log_uniform",
     "learner.network.hidden=64": "should be a list",
     "learner.optimizer=sgd": "Choose from: adam, muon, rmsprop",
+    "learner.optimizer.decay=0.5": "Unknown setting 'learner.optimizer.decay'",
+    "learner.optimizer=tests.toys:Duel": "Implement all of an Optax optimiser",
+    "learner.network=cnn": "Choose from: conv, mlp",
+    "learner.network=tests.toys:Duel": "is not a flax.linen.Module",
+    "learner.schedule=step": "'constant', 'linear' or 'cosine'",
+    "learner.name=dqn learner.n_step=65": "less than or equal to 64",
+    "learner.name=pqn learner.minibatches=5": "rollout_length (48) doesn't divide into 5",
     "learner.minibatches=7": "Set minibatches to 4 or 8, or num_envs to 252 or 259",
     "league.groups=3": "Set league.groups to 2 or 4",
     "teams.seekers.learner.rollout_length=101 learner.rollout_length=103": "multiple of the other",

@@ -13,7 +13,7 @@ import math
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -23,8 +23,9 @@ GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 PEERS = ("gymnax", "pgx", "minatar")
 PACKAGES = (*PEERS, "pgx-minatar")
 ENVS, LENGTH = 1024, 128
-ORIGINAL_LENGTH = 8  # it plays one game at a time, in Python
+ORIGINAL_LENGTH = 32  # it plays one game at a time, in Python
 TURNS = 9
+SLOW = 50_000  # steps a second; a slower library takes only every third turn, to save time
 
 Job = Callable[[], int]  # plays on, and gives the number of steps that it took
 
@@ -143,6 +144,18 @@ def work(library: str) -> None:
     serve(answer)
 
 
+def take_turns(workers: Collection[Worker], game: str) -> list[list[float]]:
+    """Each worker's steps a second, by turn."""
+    rates: list[list[float]] = [[] for _ in workers]
+    for worker in workers:
+        worker.ask(game)  # compiles, and lets the boards fill up
+    for turn in range(TURNS):
+        for worker, own in zip(workers, rates, strict=True):
+            if turn % 3 == 0 or own[0] > SLOW:
+                own.append(worker.ask(game))
+    return rates
+
+
 def main(games: list[str]) -> None:
     if strangers := set(games) - set(GAMES):
         sys.exit(f"Unknown game {min(strangers)!r}. Choose from: {', '.join(GAMES)}.")
@@ -150,15 +163,13 @@ def main(games: list[str]) -> None:
     pin_to_one_core()
     workers = {name: Worker(python, __file__, name) for name, python in pythons.items()}
     print(f"{processor()}, one core, JAX {importlib.metadata.version('jax')}")
-    print(f"Thousands of steps a second: the median of {TURNS} turns, and their range\n")
+    print("Thousands of steps a second: the median of the turns, and their range\n")
     titles = [f"{name} {worker.ask('version')}" for name, worker in workers.items()]
     print(f"| game | {' | '.join(titles)} | over the fastest peer |\n{'|---' * 6}|")
 
     ratios = []
     for game in games:
-        # The first turns compile, and let the boards fill up.
-        turns = [[worker.ask(game) for worker in workers.values()] for _ in range(2 + TURNS)][2:]
-        speeds = np.transpose(turns) / 1e3
+        speeds = [[rate / 1e3 for rate in rates] for rates in take_turns(workers.values(), game)]
         ours, *theirs = map(statistics.median, speeds)
         ratios.append(ours / max(theirs))
         cells = (f"{statistics.median(s):,.0f} ({min(s):,.0f} to {max(s):,.0f})" for s in speeds)

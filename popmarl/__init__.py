@@ -17,7 +17,7 @@ _PUBLIC = {
     "learners.protocol": ["Learner"],
     "runs.config": ["Config"],
     "runs.players": ["Policy"],
-    "runs.playing": ["evaluate", "watch"],
+    "runs.playing": ["evaluate", "rollout", "watch"],
     "runs.resolve": ["configure", "make_env"],
     "runs.run": ["Run", "load", "train"],
     "runs.trainer": ["Trainer"],

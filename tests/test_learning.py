@@ -1,0 +1,90 @@
+"""Presets and defaults at full length, on seeds that tuning never saw. `-s` shows figures."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import popmarl
+
+pytestmark = pytest.mark.slow
+
+REPORTED_DQN = 16.7  # on Breakout
+EPISODES = 512
+
+
+def trained(out, *words, cache=None):
+    """The run that the command makes. Seeds that share a `cache` compile only once."""
+    shared = {"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {}
+    command = [sys.executable, "-m", "popmarl", "train", *words, "log.progress=false", "--out", out]
+    began = time.perf_counter()
+    subprocess.run(command, check=True, env=os.environ | shared)
+    print(f"\n{' '.join(words)}: {time.perf_counter() - began:.0f} s", end="")
+    return popmarl.load(out)
+
+
+def scores(folder, seeds, *words, cache=None):
+    found = []
+    for seed in seeds:
+        run = trained(folder / str(seed), *words, f"seed={seed}", cache=cache)
+        team = run.evaluate(episodes=EPISODES, seed=seed)["teams"]["player"]
+        print(f", members {np.round(team['members'], 1)}", end="")
+        found.append(team["return_mean"])
+    print(f"\nmean {np.mean(found):.1f}, by seed {np.round(found, 1)}")
+    return found
+
+
+def test_the_breakout_preset_beats_the_reported_dqn_on_every_seed(tmp_path):
+    assert min(scores(tmp_path, [1, 2, 3], "breakout")) > REPORTED_DQN
+
+
+def test_breakout_dqn_beats_it_in_the_mean(tmp_path):
+    assert np.mean(scores(tmp_path, [1, 2, 3, 4], "breakout-dqn")) > REPORTED_DQN
+
+
+@pytest.mark.parametrize("game", ["asterix", "freeway", "seaquest", "space_invaders"])
+def test_ppos_defaults_learn_the_other_games(game, tmp_path):
+    random = popmarl.evaluate(f"maxatar/{game}")["teams"]["player"]["return_mean"]
+    print(f"\nrandom {random:.2f}", end="")
+    assert scores(tmp_path, [1], f"env.name=maxatar/{game}")[0] > max(5 * random, random + 4)
+
+
+@pytest.mark.parametrize(
+    ("game", "learner", "solved"),
+    [("cartpole", name, 475) for name in ("ppo", "dqn", "sac", "pqn", "actor_critic")]
+    + [("pendulum", name, -200) for name in ("sac", "ddpg", "ppo")],
+)
+def test_two_names_are_enough_to_solve_the_classic_games(game, learner, solved, tmp_path):
+    words = (f"env.name=classic/{game}", f"learner.name={learner}")
+    assert np.mean(scores(tmp_path, [1, 2, 3, 4], *words, cache=tmp_path / "compiled")) >= solved
+
+
+def test_a_short_run_of_the_published_recipe_learns(tmp_path):
+    assert scores(tmp_path, [1], "minatar-dqn", "steps=150_000")[0] > 2  # random play scores 0.4
+
+
+def test_ppo_hiders_and_dqn_seekers_both_clearly_beat_random_opponents(tmp_path):
+    words = ("teams.hiders.learner.name=ppo", "teams.seekers.learner.name=dqn", "seed=1")
+    run = trained(tmp_path, "hide-and-seek", *words)
+    easy = run.evaluate(against="random", episodes=1024)["teams"]
+    hard = run.evaluate(episodes=1024)["teams"]
+    for team in ("hiders", "seekers"):
+        print(f"\n{team}: {easy[team]['members']} against random, {hard[team]['members']} trained")
+        assert min(easy[team]["members"]) > 12
+        # Random seekers beat random hiders too, so each side must also hold down its trained rival.
+        error = np.hypot(easy[team]["episode_std"], hard[team]["episode_std"]) / 1024**0.5
+        assert easy[team]["return_mean"] - hard[team]["return_mean"] > max(6, 5 * error)
+
+
+def test_the_first_steps_run_and_rank_the_three_players(tmp_path):
+    script = Path(__file__).parents[1] / "experiments" / "first_steps.py"
+    said = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
+    print(said)
+    lines = [line for line in said.splitlines() if line.startswith(("random", "DQN", "scripted"))]
+    random, *dqn, scripted = (float(line.rpartition(": ")[2]) for line in lines)
+    assert 10 * random < min(dqn) <= max(dqn) < scripted
+    assert (tmp_path / "runs/first_steps/players.gif").stat().st_size

@@ -11,10 +11,13 @@ import numpy as np
 from jax import Array
 
 from popmarl.envs import solo
+from popmarl.envs.contract import check_shapes
 from popmarl.envs.protocol import Step
 from popmarl.errors import UserError, unknown
 from popmarl.experience import Observation, Tree
 from popmarl.spaces import Box, Discrete
+
+_MAX_LIMIT = 2**31 - 1  # gymnax counts steps in 32 bits
 
 
 class State(NamedTuple):
@@ -43,6 +46,12 @@ def from_gymnax(name: str, options: Mapping[str, Any]) -> "Gymnax":
     known = arguments | {field.name for field in dataclasses.fields(params)}
     if strangers := options.keys() - known:
         raise unknown("setting", f"env.{min(strangers)}", (f"env.{key}" for key in known))
+    limit = options.get("max_steps_in_episode", 1)
+    if type(limit) is not int or not 1 <= limit < _MAX_LIMIT:
+        raise UserError(
+            f"env.max_steps_in_episode should be a whole number from 1 to {_MAX_LIMIT - 1}, "
+            f"but is {limit!r}."
+        )
     try:
         if given := {key: value for key, value in options.items() if key in arguments}:
             env, params = gymnax.make(name, **given)
@@ -51,8 +60,10 @@ def from_gymnax(name: str, options: Mapping[str, Any]) -> "Gymnax":
             for key, value in options.items()
             if key not in arguments
         }
-        return Gymnax(env, params.replace(**changes))
-    except (TypeError, ValueError, AssertionError) as error:
+        adapted = Gymnax(env, params.replace(**changes))
+        check_shapes(adapted)
+        return adapted
+    except (TypeError, ValueError, AssertionError, IndexError, ArithmeticError) as error:
         if not options or isinstance(error, UserError):
             raise
         cause = str(error).partition("\n")[0].rstrip(".")

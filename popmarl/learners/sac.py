@@ -22,7 +22,7 @@ weights, so the gradient flows through a into the actor, as in DPG. The tanh kee
 **The temperature** is learned, since the right one depends on the size of the rewards. We name an
 entropy H* to aim for. α falls while the entropy is above it, and rises while it is below:
 
-    temperature's loss = log α (H − H*)
+    temperature's loss = (H − H*) log α
 
 **Papers.** Haarnoja et al., "Soft Actor-Critic Algorithms and Applications" (2018); Christodoulou,
 "Soft Actor-Critic for Discrete Action Settings" (2019).

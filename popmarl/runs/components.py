@@ -77,7 +77,7 @@ OPTIMIZERS = Kind("optimizer", Transformation, {"adam": Adam, "rmsprop": RMSProp
 KINDS = (ENVS, LEARNERS, NETWORKS, OPTIMIZERS, MATCHMAKERS)
 
 PARTS = {"network": NETWORKS, "optimizer": OPTIMIZERS}
-"""The settings of a built-in learner that are components themselves."""
+"""The settings of a learner that are components themselves."""
 
 _NAMES = {made: name for kind in KINDS for name, made in kind.built_in.items()}
 
@@ -117,33 +117,36 @@ def is_users_code(name: str) -> bool:
     return ":" in name or name.startswith("<")
 
 
-def part_defaults(learner: str) -> Table:
-    """The network and the optimiser that a built-in learner has unless told otherwise."""
-    made = LEARNERS.built_in.get(learner)
-    return {name: getattr(made, name) for name in PARTS if made}
-
-
 def build(kind: Kind, table: Table, key: str) -> Component:
     options = dict(table)
     named = options.pop(kind.selector)
     name = label(named)
     if name in kind.built_in:
-        parts = {
-            part: build(part_kind, options[part], f"{key}.{part}")
-            for part, part_kind in PARTS.items()
-            if kind is LEARNERS
-        }
-        options |= {part: component.built for part, component in parts.items()}
-        made: Any = validated(kind.built_in[name], options, f"{key}.")
+        parts = _parts(kind.built_in[name], options, key)
+        made: Any = validated(kind.built_in[name], options | _built(parts), f"{key}.")
         return Component(name, _fields(made) | parts, kind.selector, name, made)
 
-    if kind.has(name) and not is_users_code(name):
-        suite, _, its_id = name.partition("/")
-        made = kind.suites[suite](its_id, options)
-    elif isinstance(named, int | float | list | None) or not is_users_code(name):
+    if isinstance(named, int | float | list | None) or not (kind.has(name) or is_users_code(name)):
         raise unknown(kind.noun, named, kind.names)
+    if not is_users_code(name):
+        suite, _, its_id = name.partition("/")
+        return Component(name, options, kind.selector, named, kind.suites[suite](its_id, options))
+
+    if isinstance(named, str) or not name.startswith("<"):
+        factory = _import(name, key) if isinstance(named, str) else named
+        parts = _parts(factory, options, key)
+        made = _call(factory, _arguments(kind, options, key) | _built(parts), key)
+        options |= parts
+    elif kind is OPTIMIZERS:
+        raise UserError(
+            f"{key} is an object, with a learning rate of its own. Give the function that makes "
+            "it, such as optax.lion, and set the learner's learning_rate."
+        )
+    elif options:
+        raise UserError(f"{key} is an object, so {key}.{min(options)} can't apply. Set it there.")
     else:
-        made = _users(kind, named, options, key)
+        made = named
+    _require_protocol(kind, made, f"{key}: {name}")
     return Component(name, options, kind.selector, named, made)
 
 
@@ -151,24 +154,46 @@ def _fields(made: Any) -> Table:
     return {field.name: getattr(made, field.name) for field in dataclasses.fields(made)}
 
 
-def _users(kind: Kind, named: Any, options: Table, key: str) -> Any:
-    """The user's own component: an object, or what a factory makes of the options."""
-    name = label(named)
-    if isinstance(named, str):
-        made = _call(_import(name, key), options, key)
-    elif not name.startswith("<"):
-        made = _call(named, options, key)
-    elif options:
-        raise UserError(f"{key} is an object, so {key}.{min(options)} can't apply. Set it there.")
-    else:
-        made = named
+def _parts(factory: Any, options: Table, key: str) -> dict[str, Component]:
+    """The network and the optimiser of a class that has built-in ones as its defaults."""
+    parts = {}
+    for part, kind in PARTS.items():
+        if type(default := getattr(factory, part, None)) in kind.built_in.values():
+            table, given = as_table(default, kind.selector), options.get(part, {})
+            if stray := given.keys() & {"name", "kind"} - {kind.selector}:
+                raise unknown(
+                    "setting", f"{key}.{part}.{min(stray)}", [f"{key}.{part}.{kind.selector}"]
+                )
+            same = label(given.get(kind.selector, table[kind.selector])) == table[kind.selector]
+            parts[part] = build(kind, table | given if same else given, f"{key}.{part}")
+    return parts
+
+
+def _built(parts: Mapping[str, Component]) -> Table:
+    return {name: part.built for name, part in parts.items()}
+
+
+def _arguments(kind: Kind, options: Table, key: str) -> Table:
+    """What a user's factory is called with."""
+    if kind is OPTIMIZERS:
+        if "learning_rate" in options:
+            raise UserError(f"{key}.learning_rate can't be set. Set the learner's learning_rate.")
+        return options | {"learning_rate": 1.0}
+    # Layering takes any learner's `optimizer = "sgd"` for a short form. This undoes that.
+    return options | {
+        part: options[part][part_kind.selector]
+        for part, part_kind in PARTS.items()
+        if kind is LEARNERS and options.get(part, {}).keys() == {part_kind.selector}
+    }
+
+
+def _require_protocol(kind: Kind, made: Any, what: str) -> None:
     if kind is NETWORKS and not isinstance(made, nn.Module):
-        raise UserError(f"{key}: {name} is not a flax.linen.Module. Give one, or its class.")
+        raise UserError(f"{what} is not a flax.linen.Module. Give one, or its class.")
     missing = [n for n in dir(kind.protocol) if not n.startswith("_") and not hasattr(made, n)]
     if missing:
         model = "an Optax optimiser" if kind is OPTIMIZERS else f"popmarl.{kind.protocol.__name__}"
-        raise UserError(f"{key}: {name} lacks {', '.join(missing)}. Implement all of {model}.")
-    return made
+        raise UserError(f"{what} lacks {', '.join(missing)}. Implement all of {model}.")
 
 
 def _import(name: str, key: str) -> Any:
@@ -185,12 +210,6 @@ def _import(name: str, key: str) -> Any:
 
 
 def _call(factory: Any, options: Table, key: str) -> Any:
-    # Layering takes any learner's `optimizer = "sgd"` for a short form. This undoes that.
-    options = options | {
-        part: options[part][kind.selector]
-        for part, kind in PARTS.items()
-        if isinstance(options.get(part), dict) and options[part].keys() == {kind.selector}
-    }
     try:
         inspect.signature(factory).bind(**options)
     except TypeError as error:

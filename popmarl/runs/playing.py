@@ -106,14 +106,14 @@ def _stage(target: Any, options: Mapping[str, Any], trust: bool) -> tuple[Env, T
     """The environment to play in, and the run that it comes from, if any."""
     if "name" in options:
         raise UserError("env.name can't be set here. Name the environment in place of the run.")
-    if isinstance(target, str | Path) and not ENVS.has(target):
+    if isinstance(target, str | Path) and target not in ENVS.built_in:
         if Folder(target).path.exists():
             target = who.open_run(target, trust)
         elif ":" in str(target) and Folder(str(target).rpartition(":")[0]).holds_run():
             raise UserError(
                 f"{target} is part of a run. Name the folder, and add --policy {target}."
             )
-        elif not is_users_code(str(target)):
+        elif not (ENVS.has(target) or is_users_code(str(target))):
             not_an_env = unknown("environment", str(target), ENVS.names)
             raise UserError(f"There is no run folder at {target}. {not_an_env}")
     if not isinstance(target, Trained):

@@ -77,12 +77,9 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
     league["matchmaking"] = components.build(
         MATCHMAKERS, league["matchmaking"], "league.matchmaking"
     )
-    built = {
-        "env": env,
-        "learner": _build_learner(env, table["learner"], "learner"),
-        "teams": _build_teams(env, table),
-        "league": league,
-    }
+    learner = _build_learner(env, table["learner"], "learner")
+    teams = _build_teams(env, learner, table["teams"])
+    built = {"env": env, "learner": learner, "teams": teams, "league": league}
     config = validated(Config, table | built, "")
     if "steps" not in table:
         config = replace(config, steps=Derived(_default_steps(config)))
@@ -103,28 +100,36 @@ def _build_env(table: Table) -> Component:
 
 
 def _build_learner(env: Component, table: Table, key: str) -> Component:
-    name = components.label(table["name"])
-    defaults = overlay_component(components.part_defaults(name), pair_defaults(env.name, name))
+    defaults = pair_defaults(env.name, components.label(table["name"]))
     defaults.pop("steps", None)
     return components.build(LEARNERS, overlay_component(defaults, table), key)
 
 
-def _build_teams(env: Component, table: Table) -> dict[str, TeamSettings]:
+def _build_teams(env: Component, shared: Component, table: object) -> dict[str, TeamSettings]:
     teams, names = {}, [team.name for team in env.built.teams]
-    for name, settings in require_table(table["teams"], "teams").items():
+    for name, settings in require_table(table, "teams").items():
         if name not in names:
             raise unknown("team", name, names)
         key = f"teams.{name}.learner"
         if stray := require_table(settings, f"teams.{name}").keys() - {"learner"}:
             raise unknown("setting", f"teams.{name}.{min(stray)}", [key])
         own = settings.get("learner", {})
-        learner = _build_learner(env, overlay_component(table["learner"], own), key)
-        if learner.name == components.label(table["learner"]["name"]):
-            # Keep only what the team set, so that later changes to [learner] still reach it.
-            options = {name: value for name, value in learner.options.items() if name in own}
-            learner = replace(learner, options=options)
+        learner = _build_learner(env, overlay_component(to_table(shared, with_code=True), own), key)
+        if learner.name == shared.name:
+            learner = replace(learner, options=_only_set(learner.options, own))
         teams[name] = TeamSettings(learner)
     return teams
+
+
+def _only_set(options: Table, own: Table) -> Table:
+    """Only what a team set itself, so that later changes to [learner] still reach it."""
+
+    def kept(name: str, value: Any) -> Any:
+        if isinstance(value, Component) and value.selector not in own[name]:
+            return _only_set(value.options, own[name])
+        return value
+
+    return {name: kept(name, value) for name, value in options.items() if name in own}
 
 
 def _default_steps(config: Config) -> int:

@@ -14,6 +14,7 @@ from popmarl.runs.trainer import make_rounds
 from popmarl.training.round import State
 
 _RANKING_SEED = 2**32 - 1  # not a seed that anyone would evaluate the winner on
+_RANKING_CAP = 10_000  # steps; a policy that idles in safety must not hold up every use of "best"
 
 
 class Trained:
@@ -34,6 +35,7 @@ class Trained:
         """Each member's `team`, `member`, `hyperparameters` and `score`.
 
         The score is its mean return in fresh games, against all of the other team's members.
+        Each is cut off after 10,000 steps.
         """
         return [
             {
@@ -96,7 +98,7 @@ class Trained:
             scores.EPISODES,
             _RANKING_SEED,
             None,
-            scores.STEP_CAP,
+            _RANKING_CAP,
         )
         return dict(result["teams"])
 

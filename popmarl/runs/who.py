@@ -13,7 +13,7 @@ from popmarl.runs.trained import Trained, lineup_of
 
 Who: TypeAlias = str | Path | Trained | Policy
 
-_BUILT_IN: dict[Who, Callable[[Env], Lineup]] = {
+_BUILT_IN: dict[str, Callable[[Env], Lineup]] = {
     "random": random_lineup,
     "scripted": scripted_lineup,
 }
@@ -26,7 +26,9 @@ def open_run(path: str | Path, trust: bool) -> Trained:
 
 def find(who: Who, env: Env, trust: bool) -> Lineup:
     """The policies that `who` names, which must be for teams of `env`."""
-    lineup = _BUILT_IN[who](env) if who in _BUILT_IN else _trained(who, trust)
+    lineup = (
+        _BUILT_IN[who](env) if isinstance(who, str) and who in _BUILT_IN else _trained(who, trust)
+    )
     names = [team.name for team in env.teams]
     if strangers := [team for team in lineup if team not in names]:
         raise UserError(

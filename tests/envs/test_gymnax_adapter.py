@@ -72,6 +72,8 @@ def test_options_reach_the_constructor_and_the_parameters():
         ("gymnax/Cartpole-v1", {}, "Did you mean 'gymnax/CartPole-v1'"),
         ("gymnax/CartPole-v1", {"gravitas": 1}, "Did you mean 'env.gravity'"),
         ("gymnax/CartPole-v1", {"gravity": "low"}, "can't use {'gravity': 'low'}"),
+        ("gymnax/CartPole-v1", {"max_steps_in_episode": -1}, "a whole number from 1 to"),
+        ("gymnax/Catch-bsuite", {"rows": 0}, "can't use {'rows': 0}"),
         ("gymnax/Catch-bsuite", {"rows": "many"}, "can't use {'rows': 'many'}"),
     ],
 )

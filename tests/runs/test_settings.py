@@ -5,10 +5,12 @@ import re
 from pathlib import Path
 
 import numpy as np
+import optax
 import pytest
 
 from popmarl import Config, UserError, configure, make_env
-from popmarl.learners.optimizers import Muon, RMSProp
+from popmarl.learners.dqn import DQN
+from popmarl.learners.optimizers import Adam, Fitted, Muon, RMSProp
 from popmarl.networks.torsos import Conv, Mlp
 from popmarl.runs.components import KINDS
 from popmarl.runs.config import CheckpointSettings, LeagueSettings, LogSettings, learners
@@ -103,6 +105,34 @@ def test_a_network_or_an_optimiser_keeps_its_options_until_it_is_replaced():
     assert (changed.optimizer, changed.network) == (Muon(), Mlp((128, 64)))  # as in MaxAtar
 
 
+def test_a_teams_network_and_optimiser_start_from_the_shared_ones_only_if_they_are_the_same():
+    shared = "learner.optimizer.momentum=0.5 learner.network.hidden=[8]"
+    own = "teams.seekers.learner.optimizer=adam teams.seekers.learner.network.activation=tanh"
+    config = typed(f"{shared} {own}")
+    seekers = learners(config)["seekers"]
+    assert (seekers.optimizer, seekers.network) == (Adam(), Mlp((8,), "tanh"))
+    assert learners(typed("learner.network.hidden=[9]", config))["seekers"].network.hidden == (9,)
+
+
+class Subclass(DQN):
+    pass
+
+
+def test_a_subclass_of_a_learner_takes_a_network_and_an_optimiser(tmp_path):
+    parts = {"optimizer": RMSProp(centred=True), "network": {"hidden": [8]}}
+    config = configure(env="classic/cartpole", learner={"name": Subclass} | parts)
+    assert config.learner.built == Subclass(optimizer=RMSProp(centred=True), network=Mlp((8,)))
+    (tmp_path / "config.toml").write_text(config.to_toml())
+    assert configure(tmp_path / "config.toml") == config
+
+
+def test_a_users_optimiser_steps_at_the_learners_rate_alone():
+    built = configure(env=Duel, learner={"optimizer": optax.sgd}).learner.built
+    assert Fitted.start(built.optimizer, 1.0).descend(built.optimizer, 3.0, 0.25).params == 0.25
+    with pytest.raises(UserError, match="a learning rate of its own"):
+        configure(env=Duel, learner={"optimizer": optax.sgd(0.1)})
+
+
 def test_a_users_learner_gets_an_option_named_optimizer_as_it_was_typed():
     def factory(optimizer):
         return Counter(num_envs=len(optimizer))
@@ -180,7 +210,9 @@ MISTAKES = {
     "learner.network.hidden=64": "should be a list",
     "learner.optimizer=sgd": "Choose from: adam, muon, rmsprop",
     "learner.optimizer.decay=0.5": "Unknown setting 'learner.optimizer.decay'",
-    "learner.optimizer=tests.toys:Duel": "Implement all of an Optax optimiser",
+    "learner.optimizer=tests.toys:Duel": "unexpected keyword argument 'learning_rate'",
+    "learner.optimizer=optax:sgd learner.optimizer.learning_rate=1": "the learner's learning_rate",
+    "learner.network.name=conv": "Choose from: learner.network.kind",
     "learner.network=cnn": "Choose from: conv, mlp",
     "learner.network=tests.toys:Duel": "is not a flax.linen.Module",
     "learner.schedule=step": "'constant', 'linear' or 'cosine'",

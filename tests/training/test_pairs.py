@@ -104,7 +104,7 @@ class Doubled(nn.Module):
 def test_a_users_torso_and_optimiser_train_and_need_trust_to_open(tmp_path):
     code = {
         "network": {"kind": f"{__name__}:Doubled", "width": 4},
-        "optimizer": {"name": "optax:sgd", "learning_rate": 1.0},
+        "optimizer": {"name": "optax:sgd", "momentum": 0.5},
     }
     config = configure(
         env="classic/cartpole", learner={"name": "dqn"} | REPLAYED | code, population=3, steps=40

@@ -64,9 +64,11 @@ def from_gymnax(name: str, options: Mapping[str, Any]) -> "Gymnax":
         check_shapes(adapted)
         return adapted
     except (TypeError, ValueError, AssertionError, IndexError, ArithmeticError) as error:
-        if not options or isinstance(error, UserError):
+        if isinstance(error, UserError):
             raise
         cause = str(error).partition("\n")[0].rstrip(".")
+        if not options:
+            raise UserError(f"gymnax's own {name} fails: {cause}. Try a newer gymnax.") from None
         raise UserError(f"gymnax/{name} can't use {dict(options)}: {cause}. Change them.") from None
 
 

@@ -1,3 +1,4 @@
+import importlib.metadata
 import sys
 
 import gymnax
@@ -15,6 +16,10 @@ NEEDS_A_DOWNLOAD = {"MNISTBandit-bsuite"}
 
 @pytest.mark.parametrize("name", sorted(set(gymnax.registered_envs) - NEEDS_A_DOWNLOAD))
 def test_every_id_has_the_shapes_of_the_contract(name):
+    if (name, importlib.metadata.version("gymnax")) == ("SimpleBandit-bsuite", "0.0.9"):
+        with pytest.raises(UserError, match="Try a newer gymnax"):  # it mixes up its state's fields
+            make_env(f"gymnax/{name}")
+        return
     env = make_env(f"gymnax/{name}")
     check_teams(env)
     check_shapes(env)

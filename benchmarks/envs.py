@@ -149,6 +149,7 @@ def take_turns(workers: Collection[Worker], game: str) -> list[list[float]]:
     rates: list[list[float]] = [[] for _ in workers]
     for worker in workers:
         worker.ask(game)  # compiles, and lets the boards fill up
+        worker.ask(game)  # gymnax compiles again, since a step changes the types of its state
     for turn in range(TURNS):
         for worker, own in zip(workers, rates, strict=True):
             if turn % 3 == 0 or own[0] > SLOW:

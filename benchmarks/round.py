@@ -26,9 +26,9 @@ from workers import processor
 import popmarl
 from popmarl.batching import take
 from popmarl.learners.ppo import Notes
+from popmarl.runs.assembly import make_rounds
 from popmarl.runs.config import round_steps
 from popmarl.runs.sources import parse_overrides
-from popmarl.runs.trainer import make_rounds
 from popmarl.training.placement import BY_MEMBER
 from popmarl.training.round import Rounds, State
 
@@ -127,7 +127,7 @@ def league_job(rounds: Rounds, state: State) -> Job:
         drawn = [jax.vmap(functools.partial(draw, side))(members) for side in (0, 1)]
         policies = [take(archive.policies, members) for archive in standing.archives]
         results = [take(standing.payoff.seen_by(side), members) for side in (0, 1)]
-        return drawn, league.close_round(standing, policies, results, now)
+        return drawn, league.close_round(standing, policies, results, now, jax.random.key(0))
 
     return compiled(work, state.league, state.rounds)
 

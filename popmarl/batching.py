@@ -52,6 +52,14 @@ def take(tree: T, index: ArrayLike | slice) -> T:
     return taken
 
 
+def by_name(tree: Tree) -> dict[str, Any]:
+    """Every leaf, by its dotted path."""
+    return {
+        jax.tree_util.keystr(path, simple=True, separator="."): leaf
+        for path, leaf in jax.tree.leaves_with_path(tree)
+    }
+
+
 def is_key(leaf: Any) -> bool:
     """Whether a leaf is a random key, which NumPy can't hold."""
     return jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)

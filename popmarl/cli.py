@@ -38,6 +38,7 @@ Greedy = Annotated[
         help="Take the best action, or draw one. By default, the learner's way.",
     ),
 ]
+Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Trust = Annotated[bool, typer.Option("--trust", help="Import the code that a stored run names.")]
 
 
@@ -107,7 +108,7 @@ def evaluate(
     episodes: Annotated[int | None, typer.Option(help="For each member.  [default: 512]")] = None,
     seed: Seed = 0,
     greedy: Greedy = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print only JSON.")] = False,
+    as_json: Json = False,
     trust: Trust = False,
 ) -> None:
     """Score the teams in fresh games."""
@@ -136,6 +137,28 @@ def watch(
     """Write a GIF of some games."""
     options = _play_options(words, policy, against, episodes, seed, greedy, trust)
     print(popmarl.watch(target, out, **options))
+
+
+@app.command()
+def league(
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR [DIR ...]")],
+    episodes: Annotated[int | None, typer.Option(help="For each pair.  [default: 64]")] = None,
+    snapshots: Annotated[
+        int | None,
+        typer.Option(help="At most, per team and run.  [default: all; of several runs, none]"),
+    ] = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    trust: Trust = False,
+) -> None:
+    """Rate members and snapshots by a round robin, or compare runs."""
+    from popmarl.runs import ratings
+    from popmarl.runs.standings import standings
+
+    options = {"episodes": episodes, "snapshots": snapshots, "seed": seed, "trust": trust}
+    with contextlib.redirect_stdout(sys.stderr):
+        result = ratings.league(*folders, **{k: v for k, v in options.items() if v is not None})
+    print(json.dumps(result) if as_json else standings(result))
 
 
 @app.command("list")

@@ -77,6 +77,25 @@ def varying(spreads: Mapping[str, Spread]) -> list[str]:
     return [name for name, spread in spreads.items() if isinstance(spread, Sequence | Mapping)]
 
 
+def bounds(
+    spreads: Mapping[str, Spread], given: Mapping[str, tuple[float, float]]
+) -> dict[str, tuple[float, float]]:
+    """What PBT perturbs, and within which limits: those `given`, and the range of each that varies.
+
+    If that is nothing, the learning rate may move by a factor of ten either way.
+    """
+    found = {}
+    for name, spread in spreads.items():
+        if name in given:
+            found[name] = given[name]
+        elif isinstance(spread, Sequence | Mapping):
+            values = next(iter(spread.values())) if isinstance(spread, Mapping) else spread
+            found[name] = (min(values), max(values))
+    if not found and isinstance(rate := spreads.get("learning_rate"), int | float):
+        return {"learning_rate": (rate / 10, rate * 10)}
+    return found
+
+
 def check_population(spreads: Mapping[str, Spread], population: int) -> None:
     """Refuse lists and grids that don't fit the population."""
     for name, spread in spreads.items():

@@ -31,6 +31,7 @@ class Env(Protocol):
     - `scripted(state, key)`: each team's actions, as the player `scripted` would choose them.
     - `carry_over(ended, fresh)`: the state `fresh` from a reset, with whatever survives from the
       last state of the episode before it. Training calls it; evaluated episodes are independent.
+    - `symmetric`: false if one population must not play both teams, though their spaces agree.
     - `version`: an integer that rises when the rules change.
     """
 

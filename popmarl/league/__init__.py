@@ -1,1 +1,1 @@
-"""The league: the archive, the payoff table and matchmaking."""
+"""The league: the archive, the payoff table, matchmaking, ratings and PBT."""

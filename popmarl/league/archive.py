@@ -19,6 +19,7 @@ class Archive(NamedTuple):
     live: Array  # bool
     filled: Array  # bool
     born: Array  # the round after which a snapshot was taken; 0 for a live member
+    owner: Array  # the member that it is, or that it is a snapshot of
 
 
 def open_archive(policies: Tree, population: int, snapshots: int) -> Archive:
@@ -30,6 +31,7 @@ def open_archive(policies: Tree, population: int, snapshots: int) -> Archive:
         live=slots < population,
         filled=slots <= population,
         born=jnp.zeros_like(slots),
+        owner=jnp.where(slots < population, slots, 0),
     )
 
 
@@ -42,21 +44,25 @@ def refresh(archive: Archive, policies: Tree) -> Archive:
     )
 
 
-def next_slot(archive: Archive, now: Array) -> Array:
+def next_slot(archive: Archive, now: Array, played: Array | None) -> Array:
     """An empty slot, or else the snapshot whose loss leaves the smallest gap in history.
 
     The oldest snapshot stays. The rest come to lie about evenly over the run, however long it is.
+    Given how much each slot was `played`, only the least played may go.
     """
     born, kept = archive.born, archive.filled & ~archive.live
     earlier = jnp.where(kept & (born < born[:, None]), born, -1).max(-1)
     later = jnp.where(kept & (born > born[:, None]), born, now).min(-1)
-    gap = jnp.where(kept & (earlier >= 0), later - earlier, _NEVER)
+    spare = kept & (earlier >= 0)
+    if played is not None:
+        spare &= played == played.min(where=spare, initial=jnp.inf)
+    gap = jnp.where(spare, later - earlier, _NEVER)
     return jnp.where(archive.filled, gap, -1).argmin()
 
 
 def snapshot(archive: Archive, member: Array, slot: Array, now: Array, due: Array) -> Archive:
     """Copy a live member into `slot`, if `due`."""
-    copy = Archive(take(archive.policies, member), jnp.bool(False), jnp.bool(True), now)
+    copy = Archive(take(archive.policies, member), jnp.bool(False), jnp.bool(True), now, member)
     entry = select(due, copy, take(archive, slot))
     written: Archive = jax.tree.map(lambda slots, x: slots.at[slot].set(x), archive, entry)
     return written

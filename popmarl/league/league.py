@@ -12,33 +12,36 @@ from popmarl.batching import take
 from popmarl.experience import Tree
 from popmarl.league.archive import Archive, next_slot, open_archive, refresh, snapshot
 from popmarl.league.matchmaking import Candidates, Matchmaker
-from popmarl.league.payoff import Payoff, empty_payoff, fade, forget, record
+from popmarl.league.payoff import Payoff, empty_payoff, fade, forget
 
 
 class LeagueState(NamedTuple):
     archives: tuple[Archive, ...]  # by side
     payoff: Payoff  # with the first side on the rows
+    new_wins: Array  # [side, member, rival slot] in the last round
+    last_snapshot: Array  # [side, member] the round after which it was taken
 
 
 class Opponent(NamedTuple):
     """A copy of a slot's policy, which stays as it is when the slot changes."""
 
     policy: Tree
-    slot: Array
+    slot: Array  # past the last slot for a fixed opponent, which needs no policy
     born: Array  # tells this snapshot from a later one in the same slot
 
 
 class Snapshots(NamedTuple):
-    """What a round added to the archives."""
+    """What a round added to the archives: [side]."""
 
     taken: Array  # bool
     member: Array
-    slots: Array  # [side]
+    slot: Array
+    reset: Array  # bool: the member then goes back to its first weights
 
 
 @dataclass(frozen=True)
 class League:
-    """Two sides, 0 and 1, with `population` members each."""
+    """Two sides with `population` members each, or one `symmetric` side that is its own rival."""
 
     matchmaker: Matchmaker
     population: int
@@ -46,52 +49,127 @@ class League:
     snapshot_rounds: int  # rounds between snapshots
     groups: int  # opponents that a member meets in a round
     decay: float
+    symmetric: bool = False
+    fixed: tuple[str, ...] = ()  # the players that have the last groups to themselves
 
     @property
     def slots(self) -> int:
         return self.population + self.snapshots
 
+    @property
+    def sides(self) -> int:
+        return 1 if self.symmetric else 2
+
+    @property
+    def resets_members(self) -> bool:
+        return hasattr(self.matchmaker, "review")
+
+    def rivals(self, state: LeagueState, side: int) -> Archive:
+        return state.archives[(side + 1) % self.sides]
+
     def init(self, policies: Sequence[Tree]) -> LeagueState:
         archives = (open_archive(side, self.population, self.snapshots) for side in policies)
-        return LeagueState(tuple(archives), empty_payoff(self.slots))
+        members = (self.sides, self.population)
+        no_wins, never = jnp.zeros((*members, self.slots)), jnp.zeros(members, jnp.int32)
+        return LeagueState(tuple(archives), empty_payoff(self.slots), no_wins, never)
+
+    def candidates(self, state: LeagueState, side: int, member: Array, now: Array) -> Candidates:
+        rivals, table = self.rivals(state, side), state.payoff.seen_by(side)
+        return Candidates(
+            win_rate=take(table, member).win_rate,
+            games=table.games[member],
+            new_wins=state.new_wins[side, member],
+            age=jnp.where(rivals.live, 0, now - rivals.born),
+            live=rivals.live,
+            filled=rivals.filled,
+            owner=rivals.owner,
+            member=member,
+            team_win_rates=table.win_rate,
+            team_games=table.games,
+        )
 
     def draw(
         self, state: LeagueState, side: int, member: Array, matching: Tree, now: Array, key: Array
     ) -> tuple[Opponent, Tree]:
         """One member's opponents, [group], and its matchmaker's new state."""
-        rivals, met = state.archives[1 - side], take(state.payoff.seen_by(side), member)
-        age = jnp.where(rivals.live, 0, now - rivals.born)
-        candidates = Candidates(met.win_rate, met.games, age, rivals.live, rivals.filled, member)
-        weights, matching = self.matchmaker.weigh(matching, candidates)
-
+        rivals, fixed = self.rivals(state, side), len(self.fixed)
+        weights, matching = self.matchmaker.weigh(
+            matching, self.candidates(state, side, member, now)
+        )
         weights = jnp.where(rivals.filled & (weights > 0), weights, 0.0)
         weights = jnp.where(weights.sum() > 0, weights, rivals.filled)
-        slots = jax.random.categorical(key, jnp.log(weights), shape=(self.groups,))
-        return Opponent(take(rivals.policies, slots), slots, rivals.born[slots]), matching
+        drawn = jax.random.categorical(key, jnp.log(weights), shape=(self.groups - fixed,))
+        held = jnp.pad(drawn, (0, fixed))
+        slots = jnp.concatenate([drawn, self.slots + jnp.arange(fixed)])
+        return Opponent(take(rivals.policies, held), slots, rivals.born[held]), matching
 
     def credit(self, state: LeagueState, side: int, met: Opponent, results: Payoff) -> Payoff:
         """One member's results by opponent, as a row of the table, [rival slot].
 
-        A result against a snapshot that has since been overwritten has no place, and is dropped.
+        A result against a fixed opponent, or a snapshot that has since been overwritten, has no
+        place there, and is dropped.
         """
-        still_there = state.archives[1 - side].born[met.slot] == met.born
-        row = jnp.zeros(self.slots)
-        return Payoff(*(row.at[met.slot].add(jnp.where(still_there, x, 0.0)) for x in results))
+        still_there = self.rivals(state, side).born[met.slot] == met.born
+        row = jnp.zeros(self.slots).at[met.slot]
+        return Payoff(*(row.add(jnp.where(still_there, x, 0.0), mode="drop") for x in results))
+
+    def record(self, payoff: Payoff, games: Payoff) -> Payoff:
+        """Add a whole table of games, which has the first team on its rows."""
+        payoff = payoff.plus(games)
+        return payoff.plus(games.seen_by(1)) if self.symmetric else payoff
+
+    def forget(self, payoff: Payoff, side: int, slots: Array) -> Payoff:
+        """Clear all that is known of the marked slots, [slot], of one side."""
+        payoff = forget(payoff, side, slots)
+        return forget(payoff, 1, slots) if self.symmetric else payoff
 
     def close_round(
-        self, state: LeagueState, policies: Sequence[Tree], results: Sequence[Payoff], now: Array
+        self,
+        state: LeagueState,
+        policies: Sequence[Tree],
+        results: Sequence[Payoff],
+        now: Array,
+        key: Array,
     ) -> tuple[LeagueState, Snapshots]:
         """Take in each side's new policies and results, [member], after `now` rounds."""
         payoff = fade(state.payoff, state.archives[0].live, self.decay)
         for side, result in enumerate(results):
-            payoff = record(payoff, side, result)
+            rows = Payoff(*(jnp.pad(x, ((0, self.snapshots), (0, 0))) for x in result))
+            payoff = self.record(payoff, rows.seen_by(side))
+        state = state._replace(payoff=payoff, new_wins=jnp.stack([x.wins for x in results]))
 
-        turn, early = jnp.divmod(now, self.snapshot_rounds)
-        due, member = early == 0, turn % self.population
-        archives, slots = [], []
-        for side, archive in enumerate(state.archives):
-            slot = next_slot(archive, now)
-            archives.append(snapshot(refresh(archive, policies[side]), member, slot, now, due))
-            payoff = forget(payoff, side, due & (jnp.arange(self.slots) == slot))
-            slots.append(slot)
-        return LeagueState(tuple(archives), payoff), Snapshots(due, member, jnp.stack(slots))
+        keys = jax.random.split(key, self.sides)
+        chosen = [self._choose(state, side, now, keys[side]) for side in range(self.sides)]
+        archives, last = [], state.last_snapshot
+        for side, (taken, member, slot, _) in enumerate(chosen):
+            archive = refresh(state.archives[side], policies[side])
+            archives.append(snapshot(archive, member, slot, now, taken))
+            payoff = self.forget(payoff, side, taken & (jnp.arange(self.slots) == slot))
+            last = last.at[side, member].max(jnp.where(taken, now, 0))
+        state = state._replace(archives=tuple(archives), payoff=payoff, last_snapshot=last)
+        return state, Snapshots(*map(jnp.stack, zip(*chosen, strict=True)))
+
+    def succeed(self, state: LeagueState, side: int, policies: Tree, new: Array) -> LeagueState:
+        """Take in a side's policies after the `new` members, [member], got other weights."""
+        archives = list(state.archives)
+        archives[side] = refresh(archives[side], policies)
+        payoff = self.forget(state.payoff, side, jnp.pad(new, (0, self.snapshots)))
+        return state._replace(archives=tuple(archives), payoff=payoff)
+
+    def _choose(self, state: LeagueState, side: int, now: Array, key: Array) -> Snapshots:
+        """Whether one side takes a snapshot, of whom, and into which slot."""
+        played = None
+        if getattr(self.matchmaker, "evicts_least_played", False):
+            played = state.payoff.seen_by(side).games[:, : self.population].sum(-1)
+        slot = next_slot(state.archives[side], now, played)
+        if not hasattr(self.matchmaker, "review"):
+            turn, early = jnp.divmod(now, self.snapshot_rounds)
+            return Snapshots(early == 0, turn % self.population, slot, jnp.bool(False))
+
+        members, waited = jnp.arange(self.population), now - state.last_snapshot[side]
+        candidates = jax.vmap(lambda member: self.candidates(state, side, member, now))(members)
+        asks, resets = jax.vmap(self.matchmaker.review)(
+            candidates, waited, waited >= self.snapshot_rounds, jax.random.split(key, len(members))
+        )
+        member = jnp.where(asks, waited, -1).argmax()
+        return Snapshots(asks[member], member, slot, asks[member] & resets[member])

@@ -1,13 +1,21 @@
 """Matchmakers: which of the other team's policies a member should play next."""
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Annotated, ClassVar, Literal, NamedTuple, Protocol, runtime_checkable
 
+import jax
 import jax.numpy as jnp
 from jax import Array
+from pydantic import Field
 
+from popmarl.batching import if_any
 from popmarl.experience import Tree
-from popmarl.settings import Share
+from popmarl.league.equilibrium import shares, solve
+from popmarl.settings import NonNegative, Share
+
+_TOLERANCE = 1e-3  # of the table's range; the table's own noise is larger
+_MAX_TURNS = 4096
+_RAREST = 1e-6
 
 
 class Candidates(NamedTuple):
@@ -15,15 +23,41 @@ class Candidates(NamedTuple):
 
     win_rate: Array  # [slot] the member's own, with a draw as one half; one half if unknown
     games: Array  # [slot] how many games that rate rests on, older ones discounted
+    new_wins: Array  # [slot] the sum of the member's outcomes in its games of the last round
     age: Array  # [slot] rounds since a snapshot was taken; 0 for a live member
     live: Array  # [slot] bool
     filled: Array  # [slot] bool. Empty slots are never drawn, whatever their weight.
+    owner: Array  # [slot] the number of the member that it is, or that it is a snapshot of
     member: Array  # the number of the member who asks
+    team_win_rates: Array  # [own slot, slot] of its whole team, whose live slots come first too
+    team_games: Array  # [own slot, slot]
+
+    @property
+    def past(self) -> Array:
+        """The slots that hold a snapshot."""
+        return self.filled & ~self.live
+
+    @property
+    def new(self) -> Array:
+        """The snapshots that were taken since the last draw."""
+        return self.past & (self.age == 0)
 
 
 @runtime_checkable
 class Matchmaker(Protocol):
-    """Weighs opponents for one member, once a round. Both methods are pure."""
+    """Weighs opponents for one member, once a round. Every method is pure.
+
+    These members are optional:
+
+    - `measures_table`: if true, snapshots that have not met get evaluation games.
+    - `evicts_least_played`: if true, a full archive drops the snapshot that was drawn least of
+      late. By default it drops the one that leaves the smallest gap in history.
+    - `review(candidates, rounds, due, key)`: after each round, whether the member asks to be
+      snapshotted, and whether it then goes back to its first weights. `rounds` have passed since
+      its last snapshot, and `due` says whether that is `league.snapshot_every` or more. A team gets
+      one snapshot a round, for whoever has waited longest. By default members take turns.
+    - `is_ranked(member)`: whether PBT may copy or replace that member. By default it may.
+    """
 
     def init(self, slots: int) -> Tree:
         """What the matchmaker remembers for one member; `()` if nothing."""
@@ -31,6 +65,12 @@ class Matchmaker(Protocol):
 
     def weigh(self, state: Tree, candidates: Candidates) -> tuple[Array, Tree]:
         """Weights of any scale, [slot], and the new state."""
+
+
+def with_live(share: float, weights: Array, candidates: Candidates) -> Array:
+    """Probabilities that give `share` to the live members alike, and the rest by `weights`."""
+    live = shares(candidates.live, candidates.live)
+    return share * live + (1 - share) * shares(weights, candidates.filled)
 
 
 @dataclass(frozen=True)
@@ -50,6 +90,18 @@ class Uniform(Matchmaker):
 
 
 @dataclass(frozen=True)
+class Recent(Matchmaker):
+    """The newest fraction of the archive alike. Live members are the newest of all."""
+
+    fraction: Annotated[Share, Field(gt=0)] = 0.5
+
+    def weigh(self, state: Tree, candidates: Candidates) -> tuple[Array, Tree]:
+        age, filled = candidates.age, candidates.filled
+        newer = (filled & (age < age[:, None])).sum(-1)
+        return (filled & (newer < self.fraction * filled.sum())).astype(jnp.float32), state
+
+
+@dataclass(frozen=True)
 class Pfsp(Matchmaker):
     """Prioritised fictitious self-play, from AlphaStar (Vinyals et al., 2019).
 
@@ -62,7 +114,53 @@ class Pfsp(Matchmaker):
     live_share: Share = 0.0
 
     def weigh(self, state: Tree, candidates: Candidates) -> tuple[Array, Tree]:
-        x, live = candidates.win_rate, candidates.live
-        priority = candidates.filled * ((1 - x) ** 2 if self.weighting == "hard" else x * (1 - x))
-        reserved = self.live_share * priority.sum() * live / live.sum()
-        return (1 - self.live_share) * priority + reserved, state
+        x = candidates.win_rate
+        priority = (1 - x) ** 2 if self.weighting == "hard" else x * (1 - x)
+        return with_live(self.live_share, candidates.filled * priority, candidates), state
+
+
+@dataclass(frozen=True)
+class OpenAIFive(Matchmaker):
+    """Mostly live members, and snapshots by scores that fall as they are beaten.
+
+    Of N snapshots, one with the score q is drawn with a chance p ∝ exp(q). Each win against it
+    takes `rate` / (N p) off its score. A new one starts level with the best (Berner et al., 2019).
+    """
+
+    live_share: Share = 0.8
+    rate: NonNegative = 0.01
+
+    def init(self, slots: int) -> Array:
+        return jnp.zeros(slots)
+
+    def weigh(self, state: Array, candidates: Candidates) -> tuple[Array, Array]:
+        past, old = candidates.past, candidates.past & ~candidates.new
+        chance = jnp.maximum(jax.nn.softmax(state, where=old), _RAREST)
+        scores = state - self.rate * candidates.new_wins / (jnp.maximum(old.sum(), 1) * chance)
+        scores = jnp.where(old, scores - scores.max(where=old, initial=-jnp.inf), 0.0)
+        return with_live(self.live_share, past * jnp.exp(scores), candidates), scores
+
+
+@dataclass(frozen=True)
+class Nash(Matchmaker):
+    """The equilibrium of the game between the teams' snapshots, as in PSRO (Lanctot et al., 2017).
+
+    Live members learn to beat that mixture, and their snapshots then join the game.
+    """
+
+    measures_table: ClassVar = True
+    evicts_least_played: ClassVar = True
+
+    live_share: Share = 0.0
+
+    def init(self, slots: int) -> Array:
+        return jnp.zeros(slots)
+
+    def weigh(self, state: Array, candidates: Candidates) -> tuple[Array, Array]:
+        def equilibrium() -> Array:
+            past = candidates.past
+            own = ~candidates.live & (past & (candidates.team_games > 0)).any(-1)
+            return solve(candidates.team_win_rates, own, past, _TOLERANCE, _MAX_TURNS)[1]
+
+        mixture = if_any(candidates.new, equilibrium, state)  # nothing else changes that game
+        return with_live(self.live_share, mixture, candidates), mixture

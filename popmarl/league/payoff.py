@@ -18,6 +18,9 @@ class Payoff(NamedTuple):
     def win_rate(self) -> Array:
         return (self.wins + _PRIOR_GAMES / 2) / (self.games + _PRIOR_GAMES)
 
+    def plus(self, other: "Payoff") -> "Payoff":
+        return Payoff(self.wins + other.wins, self.games + other.games)
+
     def seen_by(self, side: int) -> "Payoff":
         """The table with that side on the rows. Doing this twice gives the table back."""
         return self if side == 0 else Payoff((self.games - self.wins).T, self.games.T)
@@ -31,13 +34,6 @@ def fade(payoff: Payoff, live: Array, decay: float) -> Payoff:
     """Discount the games of live members, who are no longer the players that they were."""
     kept = jnp.where(live[:, None] | live, decay, 1.0)
     return Payoff(payoff.wins * kept, payoff.games * kept)
-
-
-def record(payoff: Payoff, side: int, results: Payoff) -> Payoff:
-    """Add one side's results, [member, rival slot]."""
-    snapshots = len(payoff.games) - len(results.games)
-    added = Payoff(*(jnp.pad(x, ((0, snapshots), (0, 0))) for x in results)).seen_by(side)
-    return Payoff(payoff.wins + added.wins, payoff.games + added.games)
 
 
 def forget(payoff: Payoff, side: int, slots: Array) -> Payoff:

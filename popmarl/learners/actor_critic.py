@@ -27,7 +27,7 @@ and Tian, "MinAtar" (2019), use it as a baseline, with c = 1/2 and the default o
 """
 
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +54,8 @@ class State(NamedTuple):
 @dataclass(frozen=True)
 class ActorCritic:
     """Online actor-critic with eligibility traces, which learns after every step."""
+
+    experience_fields: ClassVar = ("traces",)
 
     # Settings. Sizes are the same for every member.
     num_envs: Count = 8
@@ -108,6 +110,9 @@ class ActorCritic:
     def value(self, team: Team, params: Tree, seen: Observation) -> Array:
         """V(s)."""
         return self.critic(team).of(params["critic"], seen.widest_view)[..., 0]
+
+    def probabilities(self, team: Team, policy: Tree, memory: Tree, seen: Observation) -> Array:
+        return jnp.exp(self.distribution(team, policy, seen).log_probs)
 
     def act(
         self,

@@ -76,6 +76,7 @@ class DDPG:
 
     action_spaces: ClassVar = (Box,)
     greedy_by_default: ClassVar = True
+    experience_fields: ClassVar = ("replay",)
 
     # Settings. Sizes are the same for every member.
     num_envs: Count = 8

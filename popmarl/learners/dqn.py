@@ -73,6 +73,7 @@ class DQN:
 
     action_spaces: ClassVar = (Discrete,)
     greedy_by_default: ClassVar = True
+    experience_fields: ClassVar = ("replay",)
 
     # Settings. Sizes are the same for every member.
     num_envs: Count = 16

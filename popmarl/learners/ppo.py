@@ -42,7 +42,7 @@ advantage, "High-Dimensional Continuous Control Using Generalized Advantage Esti
 
 import functools
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import chex
 import jax
@@ -100,6 +100,8 @@ class Batch(NamedTuple):
 @dataclass(frozen=True)
 class PPO:
     """Proximal policy optimisation, with a critic that may see more than the policy."""
+
+    experience_fields: ClassVar = ("earned",)
 
     # Settings. Sizes are the same for every member.
     num_envs: Count = 64
@@ -177,6 +179,9 @@ class PPO:
         """V(s). The critic reads the policy's memory, and needs none of its own."""
         view = normalised(state.moments.get("widest_view"), seen.widest_view)
         return self.critic(team).of(state.weights.params["critic"], view, memory)[..., 0]
+
+    def probabilities(self, team: Team, policy: Policy, memory: Tree, seen: Observation) -> Array:
+        return jnp.exp(self.distribution(team, policy, seen, memory)[0].log_probs)
 
     def act(
         self,

@@ -32,11 +32,16 @@ class Player(Protocol):
 class Learner(Player, Protocol):
     """A player that improves. Every method is pure, and written for one member.
 
-    Three attributes are optional:
+    These members are optional:
 
     - `action_spaces`: those of `Discrete` and `Box` that it can play. By default, both.
     - `greedy_by_default`: whether it is greedy when evaluated, and as an opponent. By default not.
     - `updates_per_round`: the fewest that are worth a round of the league's work. By default 1.
+    - `experience_fields`: the fields of its state, a NamedTuple, that belong to the member's own
+      games, as a replay does. They stay when it takes over other weights, and `policy` can't read
+      them. By default the whole state is copied.
+    - `probabilities(team, policy, memory, observation)`: of each discrete action, [..., action], as
+      `act` draws them. Exact ratings use it; without it, they count what `act` does.
     """
 
     @property

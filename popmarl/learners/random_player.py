@@ -12,6 +12,10 @@ class RandomPlayer:
     def blank_memory(self, team: Team) -> Tree:
         return ()
 
+    def probabilities(self, team: Team, policy: Tree, memory: Tree, seen: Observation) -> Array:
+        assert seen.legal is not None
+        return seen.legal / seen.legal.sum(-1, keepdims=True)
+
     def act(
         self,
         team: Team,

@@ -30,7 +30,7 @@ entropy H* to aim for. α falls while the entropy is above it, and rises while i
 
 import math
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from typing import Annotated, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -68,6 +68,8 @@ class State(NamedTuple):
 @dataclass(frozen=True)
 class SAC:
     """Soft actor-critic, for continuous or discrete actions."""
+
+    experience_fields: ClassVar = ("replay",)
 
     # Settings. Sizes are the same for every member.
     num_envs: Count = 8
@@ -134,6 +136,11 @@ class SAC:
             return Categorical.over_legal(outputs, seen.legal)
         mean, log_std = jnp.split(outputs, 2, axis=-1)
         return Gaussian(mean, jnp.clip(log_std, *_LOG_STD_RANGE))
+
+    def probabilities(self, team: Team, policy: Tree, memory: Tree, seen: Observation) -> Array:
+        distribution = self.distribution(team, policy, seen)
+        assert isinstance(distribution, Categorical)
+        return jnp.exp(distribution.log_probs)
 
     def act(
         self,

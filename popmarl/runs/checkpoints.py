@@ -8,9 +8,8 @@ import jax
 import numpy as np
 import orbax.checkpoint as ocp
 
-from popmarl.batching import is_key
+from popmarl.batching import by_name, is_key
 from popmarl.errors import UserError
-from popmarl.experience import Tree
 from popmarl.runs.sources import Table
 from popmarl.training.round import State
 
@@ -25,7 +24,7 @@ def latest(folder: Path) -> int | None:
 
 def save(folder: Path, state: State, journal: Table, keep: int) -> None:
     """Store a state that is on the host, with how far the logs had got. A round is saved once."""
-    arrays = {name: _raw(leaf) for name, leaf in _by_name(state).items() if leaf.size}
+    arrays = {name: _raw(leaf) for name, leaf in by_name(state).items() if leaf.size}
     items = ocp.args.Composite(
         state=ocp.args.StandardSave(arrays), journal=ocp.args.JsonSave(journal)
     )
@@ -38,7 +37,7 @@ def save(folder: Path, state: State, journal: Table, keep: int) -> None:
 
 def restore(folder: Path, rounds: int, shapes: State) -> tuple[State, Table]:
     """A save's state, on the host, and its journal. `shapes` says what the state must be like."""
-    wanted = _by_name(shapes)
+    wanted = by_name(shapes)
     blanks = {name: _blank(leaf) for name, leaf in wanted.items()}
     # Orbax refuses empty arrays, such as the boxes of a game without any. They hold nothing.
     target = {name: blank for name, blank in blanks.items() if blank.size}
@@ -63,13 +62,6 @@ def restore(folder: Path, rounds: int, shapes: State) -> tuple[State, Table]:
         for name, leaf in wanted.items()
     ]
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves), stored.journal
-
-
-def _by_name(tree: Tree) -> dict[str, Any]:
-    return {
-        jax.tree_util.keystr(path, simple=True, separator="."): leaf
-        for path, leaf in jax.tree.leaves_with_path(tree)
-    }
 
 
 def _raw(leaf: Any) -> np.ndarray:

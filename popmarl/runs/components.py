@@ -12,6 +12,8 @@ import flax.linen as nn
 
 from popmarl.envs.classic.cartpole import CartPole
 from popmarl.envs.classic.pendulum import Pendulum
+from popmarl.envs.games.kuhn_poker import KuhnPoker
+from popmarl.envs.games.matrix import Matrix, RockPaperScissors
 from popmarl.envs.gymnax_adapter import from_gymnax
 from popmarl.envs.hide_and_seek.quadrant import Quadrant
 from popmarl.envs.maxatar.asterix import Asterix
@@ -21,7 +23,8 @@ from popmarl.envs.maxatar.seaquest import Seaquest
 from popmarl.envs.maxatar.space_invaders import SpaceInvaders
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError, unknown
-from popmarl.league.matchmaking import Latest, Matchmaker, Pfsp, Uniform
+from popmarl.league.alphastar import AlphaStar
+from popmarl.league.matchmaking import Latest, Matchmaker, Nash, OpenAIFive, Pfsp, Recent, Uniform
 from popmarl.learners.actor_critic import ActorCritic
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
@@ -63,6 +66,9 @@ ENVS = Kind(
         "maxatar/space_invaders": SpaceInvaders,
         "classic/cartpole": CartPole,
         "classic/pendulum": Pendulum,
+        "games/matrix": Matrix,
+        "games/rock_paper_scissors": RockPaperScissors,
+        "games/kuhn_poker": KuhnPoker,
     },
     suites={"gymnax": from_gymnax},
 )
@@ -71,7 +77,19 @@ LEARNERS = Kind(
     Learner,
     {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "actor_critic": ActorCritic, "ppo": PPO, "pqn": PQN},
 )
-MATCHMAKERS = Kind("matchmaker", Matchmaker, {"latest": Latest, "uniform": Uniform, "pfsp": Pfsp})
+MATCHMAKERS = Kind(
+    "matchmaker",
+    Matchmaker,
+    {
+        "latest": Latest,
+        "uniform": Uniform,
+        "recent": Recent,
+        "pfsp": Pfsp,
+        "openai_five": OpenAIFive,
+        "nash": Nash,
+        "alphastar": AlphaStar,
+    },
+)
 NETWORKS = Kind("network", Torso, {"mlp": Mlp, "conv": Conv}, selector="kind")
 OPTIMIZERS = Kind("optimizer", Transformation, {"adam": Adam, "rmsprop": RMSProp, "muon": Muon})
 KINDS = (ENVS, LEARNERS, NETWORKS, OPTIMIZERS, MATCHMAKERS)

@@ -2,20 +2,24 @@
 
 import dataclasses
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
 import tomli_w
-from pydantic import Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from popmarl.errors import UserError
-from popmarl.learners.protocol import Learner
+from popmarl.learners.protocol import Learner, Player
 from popmarl.runs.components import Component
 from popmarl.runs.sources import Table
-from popmarl.settings import Count, NonNegative, Share, Whole
+from popmarl.settings import Count, NonNegative, Real, Share, Whole
+from popmarl.training.acting import WEIGHTLESS, weightless
 from popmarl.training.round import steps_per_round
 
 _MAX_SLOTS = 4096  # for members, and for snapshots; the payoff table grows with the square
 _MAX_DEVICES = 4096
+_MAX_GAMES = 1 << 16
+_OPTIONAL = ("teams", "bounds")  # tables that are left out when empty
 _SEEDS = range(2**32)
 
 Text: TypeAlias = Annotated[str, Field(coerce_numbers_to_str=True)]
@@ -41,9 +45,31 @@ def device_count(value: object) -> int | str:
     raise ValueError(f'should be "auto" or a whole number from 1 to {_MAX_DEVICES}')
 
 
+def _who(value: Any) -> str:
+    named = getattr(value, "path", value)  # a Run stands for its folder
+    if not (isinstance(named, str | Path | int) and str(named)) or isinstance(named, bool):
+        raise ValueError("should be random, scripted, a run, or part of one, as in DIR:hiders/best")
+    return str(named)
+
+
+def _distinct(value: Any) -> Any:
+    names = [value] if isinstance(value, str) else value
+    if isinstance(names, list | tuple) and any(names.count(name) > 1 for name in names):
+        raise ValueError("should not list a player twice")
+    return names
+
+
+def _range(value: Any) -> Any:
+    if not (isinstance(value, list | tuple) and len(value) == 2):
+        raise ValueError("should give its range as [low, high]")
+    return value
+
+
 @dataclass(frozen=True)
 class TeamSettings:
-    learner: Component
+    learner: Component | None = None
+    init_from: Annotated[str, PlainValidator(_who)] | None = None
+    frozen: bool = False
 
 
 @dataclass(frozen=True)
@@ -53,6 +79,20 @@ class LeagueSettings:
     snapshot_every: Steps | None = None
     groups: Count | None = None
     decay: Share = 0.9
+    symmetric: bool = False
+    fixed: Annotated[tuple[Literal["random", "scripted"], ...], BeforeValidator(_distinct)] = ()
+    panel_every: Annotated[Whole, Field(ge=0)] | None = None
+    evaluation_games: Annotated[Count, Field(le=_MAX_GAMES)] = 64
+    evaluation_steps: Count = 1000
+
+
+@dataclass(frozen=True)
+class PbtSettings:
+    enabled: bool = False
+    every: Steps | None = None
+    bounds: dict[str, Annotated[tuple[Real, Real], BeforeValidator(_range)]] = field(
+        default_factory=dict
+    )
 
 
 @dataclass(frozen=True)
@@ -87,6 +127,7 @@ class Config:
     learner: Component
     teams: dict[str, TeamSettings] = field(default_factory=dict)
     league: LeagueSettings
+    pbt: PbtSettings = PbtSettings()
     log: LogSettings = LogSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
 
@@ -95,17 +136,44 @@ class Config:
         return tomli_w.dumps(to_table(self))
 
 
+_TABLES = (Config, TeamSettings, LeagueSettings, PbtSettings, LogSettings, CheckpointSettings)
+
+
 def require_config(config: object) -> None:
     if not isinstance(config, Config):
         raise UserError(f"{config!r} is not a Config. Make one with popmarl.configure.")
 
 
+def population_of(config: Config, team: str) -> str:
+    """The team whose population plays for this one."""
+    return str(config.env.built.teams[0].name) if config.league.symmetric else team
+
+
+def learner_setting(config: Config, team: str) -> Component:
+    own = config.teams.get(population_of(config, team), TeamSettings())
+    return own.learner or config.learner
+
+
 def learners(config: Config) -> dict[str, Learner]:
-    """Each team's learner, in the environment's order of teams."""
+    """The learner of each population that learns, in the environment's order of teams."""
     return {
-        team.name: config.teams.get(team.name, config).learner.built
-        for team in config.env.built.teams
+        name: learner_setting(config, name).built
+        for name in (team.name for team in config.env.built.teams)
+        if name == population_of(config, name) and not config.teams.get(name, TeamSettings()).frozen
     }
+
+
+def players(config: Config) -> dict[str, Player]:
+    """Who acts for each team, frozen or not."""
+
+    def player(team: str) -> Player:
+        who = config.teams.get(team, TeamSettings()).init_from
+        if who in WEIGHTLESS:
+            return weightless(str(who), config.env.built)
+        built: Player = learner_setting(config, team).built
+        return built
+
+    return {team.name: player(team.name) for team in config.env.built.teams}
 
 
 def rounds_in(config: Config, steps: int | None) -> int:
@@ -122,15 +190,13 @@ def to_table(value: Any, *, with_code: bool = False, derived: bool = True) -> An
     """Settings as plain tables. `with_code` keeps the user's objects in place of their labels."""
     if isinstance(value, Component):
         value = {value.selector: value.named if with_code else value.name, **value.options}
-    elif isinstance(
-        value, Config | TeamSettings | LeagueSettings | LogSettings | CheckpointSettings
-    ):
+    elif isinstance(value, _TABLES):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     if isinstance(value, dict):
         kept: Table = {
             k: to_table(v, with_code=with_code, derived=derived) for k, v in value.items()
         }
-        return {k: v for k, v in kept.items() if v is not None and (k, v) != ("teams", {})}
+        return {k: v for k, v in kept.items() if v is not None and not (k in _OPTIONAL and v == {})}
     if isinstance(value, Derived):
         return int(value) if derived else None
-    return list(value) if isinstance(value, tuple) else value
+    return [to_table(x) for x in value] if isinstance(value, tuple | list) else value

@@ -1,16 +1,15 @@
 """`metrics.jsonl` and `league.jsonl`: rounds go in, log points come out."""
 
 import json
-import math
 import os
 from pathlib import Path
-from typing import SupportsFloat
 
 import numpy as np
 
 from popmarl.batching import take
 from popmarl.errors import UserError
 from popmarl.runs.config import Config, learners, round_steps, rounds_in
+from popmarl.runs.events import league_events, plain
 from popmarl.runs.folder import Folder
 from popmarl.runs.sources import Table
 from popmarl.training.averages import merge
@@ -33,6 +32,8 @@ class Journal:
         """Continue from a checkpoint's `saved` journal, dropping the lines written after it."""
         self._files = (folder.metrics_file, folder.league_file)
         self._teams, self._population = list(learners(config)), config.population
+        names = [team.name for team in config.env.built.teams]
+        self._sides = {team: names.index(team) for team in self._teams}
         self._round_steps = round_steps(config)
         self._log_rounds = rounds_in(config, config.log.every)
         self._last_round = rounds_in(config, config.steps)
@@ -70,21 +71,12 @@ class Journal:
                 sums = self._sums.setdefault(team, {})
                 for name, average in metrics.items():
                     sums[name] = sums.get(name, 0.0) + np.array(average, np.float64)
-            events += self._snapshot_events(report)
+            events += league_events(report, self._sides, self.rounds * self._round_steps)
             if self.rounds % self._log_rounds == 0 or self.rounds == self._last_round:
                 points.append(self._close_point(report, speed))
         _append(self._files[0], [row for point in points for row in point])
         _append(self._files[1], events)
         return points
-
-    def _snapshot_events(self, report: Report) -> list[Table]:
-        if report.snapshots is None or not report.snapshots.taken:
-            return []
-        steps, member = self.rounds * self._round_steps, int(report.snapshots.member)
-        return [
-            {"event": "snapshot", "steps": steps, "team": team, "member": member, "slot": int(slot)}
-            for team, slot in zip(self._teams, report.snapshots.slots, strict=True)
-        ]
 
     def _close_point(self, report: Report, speed: float) -> list[Table]:
         rows = []
@@ -98,11 +90,6 @@ class Journal:
                 row: Table = dict(zip(LABELS, labels, strict=True))
                 rows.append(row | {name: plain(x[member]) for name, x in columns.items()})
         return rows
-
-
-def plain(value: SupportsFloat) -> float | None:
-    """The shortest decimal that tells this float32 from others, or None for no data."""
-    return float(str(np.float32(float(value)))) if math.isfinite(value) else None
 
 
 def team_means(point: list[Table]) -> dict[str, dict[str, float]]:

@@ -15,11 +15,13 @@ from rich.console import Console
 from popmarl.envs.contract import check_shapes
 from popmarl.errors import Interrupted, UserError
 from popmarl.runs import checkpoints, tracking
-from popmarl.runs.config import Config, round_steps, rounds_in
+from popmarl.runs.assembly import make_rounds
+from popmarl.runs.config import Config, learners, round_steps, rounds_in
 from popmarl.runs.folder import Folder
 from popmarl.runs.journal import Journal, check_names
+from popmarl.runs.origins import origins
 from popmarl.runs.progress import Progress, say
-from popmarl.runs.trainer import first_key, make_rounds
+from popmarl.runs.trainer import first_key
 from popmarl.training.round import MAX_ROUNDS_PER_CALL, Report, Rounds, State
 
 _CALL_SECONDS = 2.0  # short enough for a lively bar and a prompt Ctrl-C
@@ -52,8 +54,9 @@ def train_in(folder: Folder, config: Config, console: Console) -> bool:
         folder.store(config)
         say(console, f"{folder.path} has finished its {done * steps:,} steps.")
         return False
-    rounds, env = make_rounds(config, config.devices), config.env.built
+    env = config.env.built
     check_shapes(env)
+    rounds = make_rounds(config, config.devices, None if done else origins(config))
     tracking.check(config)
 
     # Tracing finds the last kinds of mistake, so it comes before anything is written or compiled.
@@ -90,7 +93,7 @@ def train_in(folder: Folder, config: Config, console: Console) -> bool:
             for point in journal.add(call.reports, call.count, call.seconds):
                 track(point)
                 progress.note(point)
-            members = config.population * len(env.teams)
+            members = config.population * len(learners(config))
             progress.advance(journal.rounds * steps, call.count * steps, call.seconds, members)
             if call.to_save:
                 keep = config.checkpoint.keep

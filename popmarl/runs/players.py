@@ -1,9 +1,11 @@
 """Policies that have left training, and the teams that they can play for."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+import jax
+import jax.numpy as jnp
 from jax import Array
 
 from popmarl.batching import tile
@@ -11,9 +13,8 @@ from popmarl.envs.protocol import Env
 from popmarl.errors import UserError
 from popmarl.experience import Observation, Tree
 from popmarl.learners.protocol import Player
-from popmarl.learners.random_player import RandomPlayer
 from popmarl.spaces import Team
-from popmarl.training.acting import Script, Seat
+from popmarl.training.acting import Seat, weightless
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,16 +40,18 @@ Lineup: TypeAlias = dict[str, Sequence[Policy]]
 """By team, the policies that take turns to play for it. One team's policies share a player."""
 
 
-def random_lineup(env: Env) -> Lineup:
-    return {team.name: [Policy(team, RandomPlayer(), ())] for team in env.teams}
+def weightless_lineup(name: str, env: Env) -> Lineup:
+    return {team.name: [Policy(team, weightless(name, env), ())] for team in env.teams}
 
 
-def scripted_lineup(env: Env) -> Lineup:
-    if not hasattr(env, "scripted"):
-        raise UserError(
-            "This game has no scripted player. Name random or a run, or try maxatar/breakout."
-        )
-    return {team.name: [Policy(team, Script(env), ())] for team in env.teams}
+def batches(policies: Sequence[Policy]) -> Iterator[tuple[Seat, list[int], Tree]]:
+    """One team's policies, by player: a seat, their places, and their parameters, [policy]."""
+    players = [policy._player for policy in policies]
+    firsts = [players.index(player) for player in players]
+    for first in sorted(set(firsts)):
+        places = [place for place, its_first in enumerate(firsts) if its_first == first]
+        params = jax.tree.map(lambda *x: jnp.stack(x), *(policies[p].params for p in places))
+        yield Seat(policies[first].team, players[first]), places, params
 
 
 def matchups(policy: Lineup, against: Lineup) -> dict[str, Lineup]:

@@ -12,7 +12,7 @@ from popmarl.errors import UserError, unknown
 from popmarl.runs import replays, scores, who
 from popmarl.runs.components import ENVS, is_users_code
 from popmarl.runs.folder import Folder, unused_path
-from popmarl.runs.players import Lineup, matchups, random_lineup
+from popmarl.runs.players import Lineup, matchups, weightless_lineup
 from popmarl.runs.resolve import make_env
 from popmarl.runs.sources import Table
 from popmarl.runs.trained import Trained, lineup_of
@@ -84,7 +84,7 @@ def _cast(target: Any, given: Options) -> tuple[Env, Lineup, Lineup | None]:
     def find(named: who.Who | None) -> Lineup:
         if named is not None:
             return who.find(named, env, given.trust)
-        return lineup_of(run) if run else random_lineup(env)
+        return lineup_of(run) if run else weightless_lineup("random", env)
 
     if given.against is not None and len(teams) == 1:
         raise UserError(

@@ -42,6 +42,8 @@ class Progress:
         for team, values in means.items():
             if "episode_return" in values:
                 self._figures[f"{team} return"] = values["episode_return"]
+            if "return_against_random" in values:
+                self._figures[f"{team} against random"] = values["return_against_random"]
         for name in self._statistics:
             if found := [values[name] for values in means.values() if name in values]:
                 self._figures[name] = sum(found) / len(found)

@@ -9,33 +9,30 @@ from typing import Any
 
 from popmarl.envs.contract import check_teams
 from popmarl.envs.protocol import Env
-from popmarl.errors import UserError, unknown
-from popmarl.hyperparameters import check_population
+from popmarl.errors import UserError
 from popmarl.runs import components
-from popmarl.runs.components import ENVS, LEARNERS, MATCHMAKERS, Component
+from popmarl.runs.components import ENVS, MATCHMAKERS, Component
 from popmarl.runs.config import (
     Config,
     Derived,
-    TeamSettings,
     device_count,
+    learner_setting,
     learners,
     round_steps,
     rounds_in,
     to_table,
 )
+from popmarl.runs.consistency import check_seats, check_together
 from popmarl.runs.devices import claim_cores
-from popmarl.runs.layering import overlay, overlay_component
+from popmarl.runs.layering import overlay
 from popmarl.runs.sources import Table, pair_defaults, read_source
+from popmarl.runs.teams import build_learner, build_teams
 from popmarl.runs.validation import require_table, validated
-from popmarl.settings import require_divisor
-from popmarl.spaces import Box, Discrete, Team
-from popmarl.training.round import steps_per_update
 
 _BASE = {"env": {}, "learner": "ppo", "teams": {}, "league": {"matchmaking": "pfsp"}}
 _GROUPS = 4
 _SNAPSHOT_ROUNDS = 10
-_MAX_ROUNDS = 2**31 - 1
-_MAX_ROUND_STRETCH = 64  # how much longer than the longest rollout a round may be
+_PANELS = 20  # and selections of PBT, in a run
 
 
 def configure(source: str | Path | Config | None = None, /, **overrides: Any) -> Config:
@@ -77,14 +74,15 @@ def resolve(*layers: Mapping[str, Any]) -> Config:
     league["matchmaking"] = components.build(
         MATCHMAKERS, league["matchmaking"], "league.matchmaking"
     )
-    learner = _build_learner(env, table["learner"], "learner")
-    teams = _build_teams(env, learner, table["teams"])
+    learner = build_learner(env, table["learner"], "learner")
+    teams = build_teams(env, learner, table["teams"])
     built = {"env": env, "learner": learner, "teams": teams, "league": league}
     config = validated(Config, table | built, "")
+    check_seats(config)
     if "steps" not in table:
         config = replace(config, steps=Derived(_default_steps(config)))
     config = _with_intervals(config)
-    _check_together(config)
+    check_together(config)
     return config
 
 
@@ -99,91 +97,30 @@ def _build_env(table: Table) -> Component:
     return env
 
 
-def _build_learner(env: Component, table: Table, key: str) -> Component:
-    defaults = pair_defaults(env.name, components.label(table["name"]))
-    defaults.pop("steps", None)
-    return components.build(LEARNERS, overlay_component(defaults, table), key)
-
-
-def _build_teams(env: Component, shared: Component, table: object) -> dict[str, TeamSettings]:
-    teams, names = {}, [team.name for team in env.built.teams]
-    for name, settings in require_table(table, "teams").items():
-        if name not in names:
-            raise unknown("team", name, names)
-        key = f"teams.{name}.learner"
-        if stray := require_table(settings, f"teams.{name}").keys() - {"learner"}:
-            raise unknown("setting", f"teams.{name}.{min(stray)}", [key])
-        own = settings.get("learner", {})
-        learner = _build_learner(env, overlay_component(to_table(shared, with_code=True), own), key)
-        if learner.name == shared.name:
-            learner = replace(learner, options=_only_set(learner.options, own))
-        teams[name] = TeamSettings(learner)
-    return teams
-
-
-def _only_set(options: Table, own: Table) -> Table:
-    """Only what a team set itself, so that later changes to [learner] still reach it."""
-
-    def kept(name: str, value: Any) -> Any:
-        if isinstance(value, Component) and value.selector not in own[name]:
-            return _only_set(value.options, own[name])
-        return value
-
-    return {name: kept(name, value) for name, value in options.items() if name in own}
-
-
 def _default_steps(config: Config) -> int:
     """The steps that suit this game and learner; with two learners, the fewer."""
-    names = (config.teams.get(team, config).learner.name for team in learners(config))
+    names = (learner_setting(config, team).name for team in learners(config))
     return min(int(pair_defaults(config.env.name, n).get("steps", config.steps)) for n in names)
 
 
 def _with_intervals(config: Config) -> Config:
     """Fix what the user left open, so that a longer or resumed run keeps the same rhythm."""
-    league, log, steps = config.league, config.log, round_steps(config)
+    league, pbt, log, steps = config.league, config.pbt, config.log, round_steps(config)
+
+    def spaced(times: int) -> Derived:
+        return Derived(-(-rounds_in(config, config.steps) // times) * steps)
+
     sizes = (learner.num_envs for learner in learners(config).values())
     league = replace(
         league,
         groups=league.groups or Derived(math.gcd(_GROUPS, *sizes)),
         snapshot_every=league.snapshot_every or Derived(_SNAPSHOT_ROUNDS * steps),
+        panel_every=spaced(_PANELS) if league.panel_every is None else league.panel_every,
     )
-    every = log.every or Derived(-(-rounds_in(config, config.steps) // log.points) * steps)
-    horizon = config.horizon or Derived(config.steps)
-    return replace(config, horizon=horizon, league=league, log=replace(log, every=every))
-
-
-def _require_fit(learner: Component, team: Team) -> None:
-    def fits(candidate: object) -> bool:
-        return isinstance(team.actions, getattr(candidate, "action_spaces", (Discrete, Box)))
-
-    if not fits(learner.built):
-        kind = "discrete" if isinstance(team.actions, Discrete) else "continuous"
-        others = [name for name, made in LEARNERS.built_in.items() if fits(made)]
-        raise UserError(
-            f"{learner.name} can't play the {kind} actions of the team {team.name!r}. "
-            f"Choose a learner that can: {', '.join(others)}."
-        )
-
-
-def _check_together(config: Config) -> None:
-    """Refuse settings that are each fine alone."""
-    sizes = []
-    for team, learner in zip(config.env.built.teams, learners(config).values(), strict=True):
-        _require_fit(config.teams.get(team.name, config).learner, team)
-        check_population(learner.hyperparameters, config.population)
-        require_divisor("league.groups", config.league.groups or 1, "num_envs", learner.num_envs)
-        sizes.append(steps_per_update(learner))
-    if math.lcm(*sizes) > _MAX_ROUND_STRETCH * max(sizes):
-        raise UserError(
-            f"The teams update every {' and '.join(map(str, sizes))} steps (num_envs × "
-            f"rollout_length), and so line up only every {math.lcm(*sizes)}. "
-            "Make one a multiple of the other."
-        )
-    intervals = {"steps": config.steps, "league.snapshot_every": config.league.snapshot_every}
-    for key, steps in intervals.items():
-        if rounds_in(config, steps) > _MAX_ROUNDS:
-            raise UserError(f"{key} is more than {_MAX_ROUNDS} rounds. Lower it.")
-    try:
-        config.to_toml()
-    except TypeError as error:
-        raise UserError(f"An option can't be stored: {error}. Build it in your factory.") from None
+    return replace(
+        config,
+        horizon=config.horizon or Derived(config.steps),
+        league=league,
+        pbt=replace(pbt, every=pbt.every or spaced(_PANELS)),
+        log=replace(log, every=log.every or spaced(log.points)),
+    )

@@ -9,10 +9,11 @@ from typing import Any
 from rich.console import Console
 
 from popmarl.errors import UserError
-from popmarl.runs import devices, playing, tracking
+from popmarl.runs import devices, playing, ratings, tracking
 from popmarl.runs.config import Config, require_config
 from popmarl.runs.folder import Folder, unused_path
 from popmarl.runs.loop import rounds_done, train_in
+from popmarl.runs.origins import origins
 from popmarl.runs.progress import say
 from popmarl.runs.replays import Episode
 from popmarl.runs.sources import Table
@@ -38,6 +39,10 @@ class Run(Trained):
     def rollout(self, **options: Any) -> list[Episode]:
         """Whole episodes, step by step. The options are those of `popmarl.evaluate`."""
         return playing.rollout(self, **options)
+
+    def league(self, *others: "Run | str | Path", **options: Any) -> Table:
+        """Ratings, from a round robin over this run's players and those of the others."""
+        return ratings.league(self, *others, **options)
 
     def resume(self, **overrides: Any) -> "Run":
         """Train on. `steps` (the new total), `devices`, `log` and `checkpoint` may change."""
@@ -80,6 +85,8 @@ def _train_all(folder: Folder, config: Config) -> Run | list[Run]:
     leagues = [(folder.of_seed(s), dataclasses.replace(config, seed=s)) for s in config.seed]
     for league in leagues:  # refuse before any settings are stored
         rounds_done(*league)
+    if not folder.holds_run():
+        origins(config)
     tracking.check(config)
     folder.claim(config, devices.choose(config.devices, config.population))
     return [_train_one(*league) for league in leagues]

@@ -92,7 +92,8 @@ def _play(
     @jax.jit
     def play(policies: list[Table], number: int) -> tuple[Table, Table, jax.Array]:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), batch)
-        games, stats = match.play(policies, keys, cap)
+        games = match.play(policies, keys, cap)
+        stats = jax.vmap(env.statistics)(games.state)
         return games.returns, {"episode_length": games.length, **stats}, ~games.over
 
     parts: list[_Episodes] = []

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from popmarl.errors import UserError
-from popmarl.runs.components import is_users_code
+from popmarl.runs.components import is_users_code, label
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.folder import Folder
 from popmarl.runs.layering import flatten, overlay, selector_at
@@ -16,19 +16,24 @@ from popmarl.runs.sources import Table
 _RESUMABLE = ("steps", "devices", "log.*", "checkpoint.*")
 
 
-def open_config(folder: Folder, trust: bool, given: Mapping[str, Any]) -> Config:
-    """A run's settings. `given` passes the user's code again, and changes what `resume` may."""
-    stored = folder.settings()
-    passed = dict(flatten(overlay({}, given)))
-    for key, value in flatten(overlay({}, stored)):
-        path, _, last = key.rpartition(".")
-        names_code = selector_at(path) == last and is_users_code(str(value))
-        if names_code and not trust and key not in passed:
+def open_config(
+    folder: Folder, trust: bool, given: Mapping[str, Any], code: Mapping[str, Any] | None = None
+) -> Config:
+    """A run's settings. `given` passes the user's code again, and changes what `resume` may.
+
+    Code that is passed for one key serves every key that names it, as does `code`, by label.
+    """
+    stored, passed = folder.settings(), _users_code(given)
+    known = {label(named): named for named in passed.values()} | dict(code or {})
+    for key, name in _users_code(stored).items():
+        if name in known:
+            passed.setdefault(key, known[name])
+        elif not trust and key not in dict(flatten(overlay({}, given))):
             raise UserError(
-                f"{folder.path} needs the code {value!r} for {key}. Pass it again, or, if you "
+                f"{folder.path} needs the code {name!r} for {key}. Pass it again, or, if you "
                 "trust the run, let it import that with --trust (trust=True)."
             )
-    config = _require_resumable(stored, resolve(stored, given))
+    config = _require_resumable(stored, resolve(stored, passed, given))
     was, now = folder.record().get("env_version"), getattr(config.env.built, "version", None)
     if was != now:
         warnings.warn(
@@ -37,6 +42,21 @@ def open_config(folder: Folder, trust: bool, given: Mapping[str, Any]) -> Config
             stacklevel=3,
         )
     return config
+
+
+def code_in(config: Config) -> dict[str, Any]:
+    """The user's code that these settings hold, by its label."""
+    return {label(x): x for x in _users_code(to_table(config, with_code=True)).values()}
+
+
+def _users_code(settings: Mapping[str, Any]) -> Table:
+    """The settings that name a user's code, by dotted key."""
+    return {
+        key: value
+        for key, value in flatten(overlay({}, settings))
+        if selector_at(key.rpartition(".")[0]) == key.rpartition(".")[2]
+        and is_users_code(label(value))
+    }
 
 
 def changed(config: Config, overrides: Mapping[str, Any]) -> Config:

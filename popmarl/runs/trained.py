@@ -1,16 +1,22 @@
 """The members of a stored run, as policies."""
 
 import functools
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from jax import Array
 
 from popmarl.batching import take
 from popmarl.errors import UserError, unknown
+from popmarl.learners.heritage import policy_of, weights_of
 from popmarl.runs import checkpoints, scores
-from popmarl.runs.config import Config, learners, round_steps
+from popmarl.runs.assembly import make_rounds
+from popmarl.runs.config import Config, players, population_of, round_steps
+from popmarl.runs.events import plain
 from popmarl.runs.folder import Folder
-from popmarl.runs.journal import plain
 from popmarl.runs.players import Lineup, Policy
 from popmarl.runs.sources import Table
-from popmarl.runs.trainer import make_rounds
 from popmarl.training.round import State
 
 _RANKING_SEED = 2**32 - 1  # not a seed that anyone would evaluate the winner on
@@ -51,13 +57,20 @@ class Trained:
         ]
 
     def policy(self, team: str | None = None, member: int | str = "best") -> Policy:
-        """One member's policy. A game of one team needs no `team`."""
+        """One member's policy, or a snapshot by its name. A game of one team needs no `team`."""
         lineup = self._lineup
         if team is None and len(lineup) > 1:
             raise UserError(f"This run has two teams. Name one: {' or '.join(lineup)}.")
         team = next(iter(lineup)) if team is None else team
         if team not in lineup:
             raise unknown("team", team, lineup)
+        if "@" not in str(member):
+            return lineup[team][self._number(team, member)]
+        if member not in (snapshots := snapshots_of(self, team)):
+            raise unknown("snapshot", member, snapshots)
+        return snapshots[str(member)]
+
+    def _number(self, team: str, member: int | str) -> int:
         if member == "best":
             ranked = self._scores[team]["members"]
             member = ranked.index(max(ranked))
@@ -66,7 +79,7 @@ class Trained:
                 f"The {team} have no member {member!r}. "
                 f"Give 'best' or a number from 0 to {self.config.population - 1}."
             )
-        return lineup[team][int(member)]
+        return int(member)
 
     @functools.cached_property
     def _state(self) -> State:
@@ -79,12 +92,11 @@ class Trained:
     @functools.cached_property
     def _lineup(self) -> Lineup:
         lineup: Lineup = {}
-        for team, learner in zip(
-            self.config.env.built.teams, learners(self.config).values(), strict=True
-        ):
-            states = self._state.members[team.name].learner
+        for team in self.config.env.built.teams:
+            player = players(self.config)[team.name]
+            states = self._state.members[population_of(self.config, team.name)].learner
             lineup[team.name] = [
-                Policy(team, learner, learner.policy(take(states, member)))
+                Policy(team, player, policy_of(player, take(states, member)))
                 for member in range(self.config.population)
             ]
         return lineup
@@ -106,3 +118,27 @@ class Trained:
 def lineup_of(run: Trained) -> Lineup:
     """Every member of every team."""
     return run._lineup
+
+
+def snapshots_of(run: Trained, team: str) -> dict[str, Policy]:
+    """The team's archive, oldest first. `1@5000` is member 1 after 5,000 steps."""
+    if run._state.league is None:
+        return {}
+    side = list(run._lineup).index(population_of(run.config, team))
+    archive, model = run._state.league.archives[side], run._lineup[team][0]
+    slots = sorted(np.flatnonzero(archive.filled & ~archive.live), key=lambda x: archive.born[x])
+    return {
+        f"{archive.owner[slot]}@{int(archive.born[slot]) * round_steps(run.config)}": replace(
+            model, params=take(archive.policies, slot)
+        )
+        for slot in slots
+    }
+
+
+def weights_in(run: Trained, team: str, member: int | str) -> dict[str, Array]:
+    """All that another run can take over from a member."""
+    learner: Any = players(run.config)[team]
+    if not hasattr(learner, "policy"):
+        raise UserError(f"The {team} of {run.path} have no weights. Name random or scripted.")
+    states = run._state.members[population_of(run.config, team)].learner
+    return weights_of(learner, take(states, run._number(team, member)))

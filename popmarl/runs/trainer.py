@@ -4,28 +4,10 @@ import jax
 from jax import Array
 
 from popmarl.errors import UserError
-from popmarl.league.league import League
-from popmarl.runs import devices
-from popmarl.runs.config import Config, learners, require_config, rounds_in
-from popmarl.training.placement import Placement
-from popmarl.training.round import Report, Rounds, State
-
-
-def make_rounds(config: Config, device_setting: int | str) -> Rounds:
-    env, settings, league = config.env.built, config.league, None
-    if len(env.teams) == 2:
-        league = League(
-            matchmaker=settings.matchmaking.built,
-            population=config.population,
-            snapshots=settings.snapshots,
-            snapshot_rounds=rounds_in(config, settings.snapshot_every),
-            groups=settings.groups or 1,
-            decay=settings.decay,
-        )
-    placement = Placement(config.population, devices.choose(device_setting, config.population))
-    return Rounds(
-        env, list(learners(config).values()), league, placement, config.horizon or config.steps
-    )
+from popmarl.runs.assembly import make_rounds
+from popmarl.runs.config import Config, require_config
+from popmarl.runs.origins import origins
+from popmarl.training.round import Report, State
 
 
 def first_key(config: Config) -> Array:
@@ -40,7 +22,7 @@ class Trainer:
     def __init__(self, config: Config) -> None:
         require_config(config)
         self._config = config
-        rounds = make_rounds(config, config.devices)
+        rounds = make_rounds(config, config.devices, origins(config))
         self._init, self._round = jax.jit(rounds.init), jax.jit(rounds.round)
 
     def init(self, key: Array | None = None) -> State:

@@ -3,17 +3,22 @@
 from dataclasses import dataclass
 from typing import Any
 
+import jax
 from jax import Array
 
 from popmarl.batching import if_any, select, tile, zeros_of
+from popmarl.errors import UserError
 from popmarl.experience import Choice, Observation, Tree
 from popmarl.learners.protocol import Player
+from popmarl.learners.random_player import RandomPlayer
 from popmarl.spaces import Team, idle_action
+
+WEIGHTLESS = ("random", "scripted")
 
 
 @dataclass(frozen=True)
 class Script:
-    """The player `scripted`, which an environment supplies. Its view is one game's whole state."""
+    """The player `scripted`, which an environment supplies. Its view is the game's whole state."""
 
     env: Any
 
@@ -29,7 +34,22 @@ class Script:
         key: Array,
         greedy: bool,
     ) -> Choice:
-        return Choice(self.env.scripted(observation.view, key)[team.name])
+        script, games = self.env.scripted, observation.active.shape[:-1]
+        for _ in games:
+            script = jax.vmap(script)
+        keys = jax.random.split(key, games) if games else key
+        return Choice(script(observation.view, keys)[team.name])
+
+
+def weightless(name: str, env: Any) -> Player:
+    """The player `random` or `scripted`. Its policy is `()`."""
+    if name == "random":
+        return RandomPlayer()
+    if not hasattr(env, "scripted"):
+        raise UserError(
+            "This game has no scripted player. Name random or a run, or try maxatar/breakout."
+        )
+    return Script(env)
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from jax import Array
 from popmarl.batching import select
 from popmarl.envs.protocol import Env
 from popmarl.experience import Observation, Tree
+from popmarl.spaces import random_action
 from popmarl.training.acting import Seat
 
 
@@ -45,13 +46,21 @@ class Match:
         state = self.env.reset(jax.random.fold_in(key, 0))
         return Game(state, memory, returns, jnp.int32(0), jnp.bool(False))
 
-    def advance(self, policies: Sequence[Tree], game: Game, key: Array) -> tuple[Game, Move]:
-        """One step. `key` is the episode's, the same at every step."""
+    def advance(
+        self, policies: Sequence[Tree], game: Game, key: Array, at_random: Array | None = None
+    ) -> tuple[Game, Move]:
+        """One step. `key` is the episode's, the same at every step.
+
+        The teams that are marked `at_random`, [team], ignore their policies.
+        """
         env_key, *keys = jax.random.split(jax.random.fold_in(key, game.length + 1), 3)
         seen, actions, memory = self.env.observe(game.state), {}, {}
-        for seat, policy, seat_key in zip(self.seats, policies, keys, strict=False):
+        for side, (seat, policy) in enumerate(zip(self.seats, policies, strict=True)):
             name, shown = seat.team.name, seat.shown(game.state, seen)
-            actions[name], memory[name], _ = seat.act(policy, game.memory[name], shown, seat_key)
+            actions[name], memory[name], _ = seat.act(policy, game.memory[name], shown, keys[side])
+            if at_random is not None:
+                guess = random_action(seat.team.actions, shown, keys[side])
+                actions[name] = select(at_random[side], guess, actions[name])
         step = self.env.step(game.state, actions, env_key)
         returns = {
             name: so_far + step.rewards[name].mean() for name, so_far in game.returns.items()
@@ -60,15 +69,19 @@ class Match:
         return select(game.over, game, after), Move(seen, actions, step.rewards)
 
     def play(
-        self, policies: Sequence[Tree], keys: Array, cap: int
-    ) -> tuple[Game, dict[str, Array]]:
-        """One episode per key, of at most `cap` steps: the last positions and their statistics."""
+        self, policies: Sequence[Tree], keys: Array, cap: int, at_random: Array | None = None
+    ) -> Game:
+        """The last positions of one episode per key, of at most `cap` steps."""
 
         def unfinished(games: Game) -> Array:
             return (~games.over & (games.length < cap)).any()
 
         def step(games: Game) -> Game:
-            return jax.vmap(self.advance, (None, 0, 0))(policies, games, keys)[0]
+            return jax.vmap(self.advance, (None, 0, 0, None))(policies, games, keys, at_random)[0]
 
-        games = jax.lax.while_loop(unfinished, step, jax.vmap(self.start)(keys))
-        return games, jax.vmap(self.env.statistics)(games.state)
+        games: Game = jax.lax.while_loop(unfinished, step, jax.vmap(self.start)(keys))
+        return games
+
+    def outcomes(self, games: Game) -> Array:
+        """The first team's. A game that was stopped at the cap is a draw."""
+        return jnp.where(games.over, jax.vmap(self.env.outcome)(games.state), 0.5)  # type: ignore[attr-defined]

@@ -5,13 +5,14 @@ game would move far more bytes than it computes on. When a group's opponent chan
 progress finish against the outgoing one.
 """
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import if_any, select
+from popmarl.batching import if_any, select, take
 from popmarl.experience import Observation, Tree
 from popmarl.league.league import Opponent
 from popmarl.training.acting import Seat
@@ -60,20 +61,33 @@ def restart(opponents: Opponents, seat: Seat, games: Array) -> Opponents:
 
 
 def act(
-    opponents: Opponents, seat: Seat, observation: Observation, key: Array
+    opponents: Opponents,
+    seats: Sequence[Seat],
+    state: Tree,
+    observations: dict[str, Observation],
+    key: Array,
 ) -> tuple[Opponents, Array]:
-    """Every game's opponent acts: [env, agent]."""
-    groups, inputs = opponents.groups, (opponents.memory, observation)
-    memories, observations = jax.tree.map(
-        lambda x: x.reshape(groups, len(x) // groups, *x.shape[1:]), inputs
+    """Every game's opponent acts: [env, agent].
+
+    The first seat is the archive's. Each further one is a fixed opponent's, and has one group.
+    """
+    (seat, *fixed), groups = seats, opponents.groups
+    drawn, keys = slice(groups - len(fixed)), jax.random.split(key, groups)
+    memories, states, seen, old = jax.tree.map(
+        lambda x: x.reshape(groups, len(x) // groups, *x.shape[1:]),
+        (opponents.memory, state, observations, opponents.on_outgoing),
     )
-    keys = jax.random.split(key, groups)
 
     def choose(opponent: Opponent) -> tuple[Array, Tree]:
-        choice = jax.vmap(seat.act)(opponent.policy, memories, observations, keys)
-        action, memory = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), choice[:2])
-        return action, memory
+        inputs = (opponent.policy, memories, seat.shown(states, seen), keys)
+        choice = jax.vmap(seat.act)(*take(inputs, drawn))
+        return choice.action, choice.memory
 
-    old, new = opponents.on_outgoing, choose(opponents.incoming)
+    old, new = old[drawn], choose(opponents.incoming)
     action, memory = if_any(old, lambda: select(old, choose(opponents.outgoing), new), new)
+    for group, other in enumerate(fixed, drawn.stop):
+        choice = other.act((), (), take(other.shown(states, seen), group), keys[group])
+        action = jnp.concatenate([action, choice.action[None]])
+    memory = jax.tree.map(lambda x, y: jnp.concatenate([x, y[drawn.stop :]]), memory, memories)
+    action, memory = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), (action, memory))
     return opponents._replace(memory=memory), action

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
+from popmarl.batching import is_key, select, take
 from popmarl.experience import Tree
 
 _AXIS = "member"
@@ -53,3 +54,23 @@ class Placement:
             return jnp.asarray(jax.lax.all_gather(part, _AXIS, tiled=True))[: self.population]
 
         return jax.tree.map(whole, tree)
+
+    def fetch(self, tree: Tree, members: Array) -> Tree:
+        """Give every device the values of just these members."""
+        device, place = jnp.divmod(members, len(self.members) // self.mesh.size)
+        here = device == jax.lax.axis_index(_AXIS)
+
+        def shared(part: Array) -> Array:
+            if is_key(part):
+                return jnp.asarray(jax.random.wrap_key_data(shared(jax.random.key_data(part))))
+            own = select(here, part[place], jnp.zeros_like(part[place]))
+            return jnp.asarray(jax.lax.psum(own, _AXIS), part.dtype)
+
+        return jax.tree.map(shared, tree)
+
+    def share_out(self, work: Callable[[Tree], Tree], items: Tree) -> Tree:
+        """`work(items)`, for items that every device has. Each works on its share of them."""
+        count, devices = len(jax.tree.leaves(items)[0]), self.mesh.size
+        own = jax.lax.axis_index(_AXIS) + devices * jnp.arange(-(-count // devices))
+        parts = jax.lax.all_gather(work(take(items, jnp.minimum(own, count - 1))), _AXIS, axis=1)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[:count], parts)

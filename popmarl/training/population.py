@@ -1,21 +1,26 @@
 """One team's members, and what each does in a round."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from popmarl.batching import zeros_of
+from popmarl.batching import map_batches, zeros_of
 from popmarl.experience import Clock, Tree
 from popmarl.hyperparameters import deal, varying
 from popmarl.league.league import LeagueState
 from popmarl.league.payoff import Payoff
+from popmarl.league.pbt import Pbt
+from popmarl.learners.heritage import heritage, policy_of, with_weights
 from popmarl.learners.protocol import Learner
+from popmarl.spaces import Team
 from popmarl.training import opponents
 from popmarl.training.averages import Average, average, merge
-from popmarl.training.rollout import Games, Rollout
+from popmarl.training.rollout import Rollout
 
 
 class Member(NamedTuple):
@@ -23,8 +28,9 @@ class Member(NamedTuple):
     key: Array  # raw key data, which any checkpoint can hold
     hyperparameters: dict[str, Array]
     learner: Tree
-    matchmaker: Tree
-    games: Games
+    matchmaker: Tree = ()
+    games: Any = None  # its `Games`; a frozen member has none of its own
+    first: Tree = None  # the heritage that it started with, if the league may reset it
 
 
 class Outcome(NamedTuple):
@@ -36,35 +42,87 @@ class Outcome(NamedTuple):
     hyperparameters: dict[str, Array]  # those that differ between members
 
 
-@dataclass(frozen=True)
-class Population:
-    """The members on one side. Each method is written for one of them."""
+Origin: TypeAlias = Mapping[str, np.ndarray]
+"""Weights to start from, by name: [member]."""
 
+
+@dataclass(frozen=True)
+class _Side:
     side: int
+    team: Team
+    learner: Any  # a `Learner`, or for a frozen side also a weightless player
+    origin: Origin
+
+    def policies(self, members: Member) -> Tree:
+        return jax.vmap(lambda member: policy_of(self.learner, member.learner))(members)
+
+    def blank_policy(self) -> Tree:
+        return zeros_of(
+            lambda: policy_of(self.learner, self._start(jnp.int32(0), jax.random.key(0)))
+        )
+
+    def _start(self, number: Array, key: Array) -> Tree:
+        state = self.learner.init(self.team, key) if hasattr(self.learner, "init") else ()
+        weights = {name: jnp.asarray(x)[number] for name, x in self.origin.items()}
+        return with_weights(state, weights) if weights else state
+
+    def _keys(self, root_key: Array, number: Array) -> Array:
+        """A member's random stream depends on neither the population's size nor its device."""
+        return jax.random.split(
+            jax.random.fold_in(jax.random.fold_in(root_key, self.side), number), 3
+        )
+
+
+@dataclass(frozen=True)
+class Frozen(_Side):
+    """The members on a side that doesn't learn. They play only as opponents."""
+
+    slots: int
+
+    def init(self, number: Array, root_key: Array, rival_policy: Tree) -> Member:
+        own_key, _, learner_key = self._keys(root_key, number)
+        state = heritage(self.learner, self._start(number, learner_key))
+        return Member(number, jax.random.key_data(own_key), {}, state)
+
+    def take_rounds(
+        self, members: Member, standing: LeagueState | None, now: Array
+    ) -> tuple[Member, Outcome]:
+        no_games = Payoff(*jnp.zeros((2, len(members.number), self.slots)))
+        return members, Outcome(self.policies(members), no_games, {}, {})
+
+
+@dataclass(frozen=True)
+class Population(_Side):
+    """The members on a side that learns."""
+
     learner: Learner
     rollout: Rollout
     updates: int  # in a round
     horizon: int  # the steps over which schedules run
-
-    def blank_policy(self) -> Tree:
-        team = self.rollout.seat.team
-        return zeros_of(lambda: self.learner.policy(self.learner.init(team, jax.random.key(0))))
+    pbt: Pbt | None
 
     def init(self, number: Array, root_key: Array, rival_policy: Tree) -> Member:
-        # A member's random stream depends on neither the population's size nor its device.
-        key = jax.random.fold_in(jax.random.fold_in(root_key, self.side), number)
-        own_key, hyper_key, learner_key = jax.random.split(key, 3)
-        state, league = self.learner.init(self.rollout.seat.team, learner_key), self.rollout.league
+        own_key, hyper_key, learner_key = self._keys(root_key, number)
+        state = self._start(number, learner_key)
+        league = self.rollout.league
         return Member(
             number=number,
             key=jax.random.key_data(own_key),
             hyperparameters=deal(self.learner.hyperparameters, number, hyper_key),
             learner=state,
             matchmaker=league.matchmaker.init(league.slots) if league else (),
-            games=self.rollout.init(self.learner.policy(state), rival_policy),
+            games=self.rollout.init(policy_of(self.learner, state), rival_policy),
+            first=heritage(self.learner, state) if league and league.resets_members else None,
         )
 
-    def take_round(
+    def take_rounds(
+        self, members: Member, standing: LeagueState | None, now: Array
+    ) -> tuple[Member, Outcome]:
+        """A round for each of a device's members."""
+        rows = self.rollout.num_envs * self.team.size
+        return map_batches(lambda member: self._take_round(member, standing, now), members, rows)
+
+    def _take_round(
         self, member: Member, standing: LeagueState | None, now: Array
     ) -> tuple[Member, Outcome]:
         """Draw opponents, then play and learn."""
@@ -79,8 +137,9 @@ class Population:
         league, facing = self.rollout.league, member.games.opponents
         if league and standing and facing:
             results = league.credit(standing, self.side, facing.both, results)
-        hyper = {n: member.hyperparameters[n] for n in varying(self.learner.hyperparameters)}
-        return member, Outcome(self.learner.policy(member.learner), results, metrics, hyper)
+        differing = [*varying(self.learner.hyperparameters), *(self.pbt.bounds if self.pbt else ())]
+        hyper = {name: member.hyperparameters[name] for name in differing}
+        return member, Outcome(policy_of(self.learner, member.learner), results, metrics, hyper)
 
     def _clocks(self, now: Array) -> Clock:
         """The time at each of a round's updates."""
@@ -108,7 +167,7 @@ class Population:
         games, trajectory, tally = self.rollout.play(member.games, policy, play_key)
         with jax.named_scope("learning"):
             state, diagnostics = self.learner.update(
-                self.rollout.seat.team,
+                self.team,
                 member.learner,
                 trajectory,
                 member.hyperparameters,

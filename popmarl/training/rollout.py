@@ -13,7 +13,7 @@ from popmarl.experience import Observation, Trajectory, Tree
 from popmarl.league.league import League, Opponent
 from popmarl.league.payoff import Payoff
 from popmarl.training import decisions, opponents
-from popmarl.training.acting import Seat
+from popmarl.training.acting import Seat, weightless
 from popmarl.training.averages import Average, average
 
 
@@ -33,7 +33,7 @@ class Games(NamedTuple):
 class Tally(NamedTuple):
     """What the episodes that ended in a rollout came to."""
 
-    episodes: dict[str, Average]  # return and length
+    episodes: dict[str, Average]  # return, length, and win rates against fixed opponents
     statistics: dict[str, Average]  # the environment's, from games against live members
     results: Payoff | None  # by opponent, in the order of `Opponents.both`
 
@@ -84,10 +84,11 @@ class Rollout:
         with jax.named_scope("acting"):
             choice = self.seat.act(policy, games.memory, games.observations[name], own_key)
             actions = {name: choice.action}
-            if self.rival and facing:
-                rival = self.rival.team.name
-                facing, actions[rival] = opponents.act(
-                    facing, self.rival, games.observations[rival], rival_key
+            if self.league and self.rival and facing:
+                team = self.rival.team
+                fixed = (Seat(team, weightless(who, self.env)) for who in self.league.fixed)
+                facing, actions[team.name] = opponents.act(
+                    facing, [self.rival, *fixed], games.state, games.observations, rival_key
                 )
         with jax.named_scope("environment"):
             env_keys = jax.random.split(env_key, self.num_envs)
@@ -143,11 +144,14 @@ class Rollout:
         current, results = over, None
         if self.league and facing:
             # Games against old snapshots would blur what the population does now.
-            current &= facing.both.slot[facing.facing] < self.league.population
+            slot = facing.both.slot[facing.facing]
+            current &= slot < self.league.population
             outcome = jax.vmap(self.env.outcome)(games.state)  # type: ignore[attr-defined]
             outcome = outcome if self.seat.team == self.env.teams[0] else 1 - outcome
             against = over & (facing.facing == jnp.arange(2 * facing.groups)[:, None])
             results = Payoff(*jax.vmap(average, (None, 0))(outcome, against))
+            for fixed, name in enumerate(self.league.fixed, self.league.slots):
+                episodes[f"win_rate_against_{name}"] = average(outcome, over & (slot == fixed))
         with jax.named_scope("environment"):
             measured = jax.vmap(self.env.statistics)(games.state)
         statistics = {name: average(values, current) for name, values in measured.items()}

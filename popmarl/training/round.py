@@ -2,36 +2,38 @@
 
 league draws opponents → every member plays → every member learns
         ↑                                            ↓
-    snapshots   ←   results enter the payoff table
+  snapshots, PBT   ←   results enter the payoff table
 """
 
 import copy
-import functools
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import map_batches, take, tile, zeros_of
-from popmarl.envs.protocol import Env
-from popmarl.league.league import League, LeagueState, Snapshots
+from popmarl.batching import take, tile, zeros_of
+from popmarl.league.fixtures import Standings
+from popmarl.league.league import LeagueState, Snapshots
 from popmarl.learners.protocol import Learner
-from popmarl.training.acting import Seat
-from popmarl.training.averages import Average
+from popmarl.training.averages import Average, average, merge
 from popmarl.training.placement import BY_MEMBER, EVERYWHERE, Placement
-from popmarl.training.population import Member, Population
-from popmarl.training.rollout import Rollout
+from popmarl.training.population import Frozen, Member, Outcome, Population
+from popmarl.training.succession import Copies, Succession
+from popmarl.training.trials import Trials
 
 MAX_ROUNDS_PER_CALL = 256
+_LEAGUE_STREAM = 2  # of random numbers, after those of the two sides
 
 
 class State(NamedTuple):
     members: dict[str, Member]  # by team, [member], spread over the devices
-    league: LeagueState | None  # the same on every device
+    league: LeagueState | None  # this and the rest are the same on every device
     rounds: Array
+    key: Array  # raw key data
+    returns: Average | None  # [member] since PBT's last selection, in a game for one team
 
 
 class Report(NamedTuple):
@@ -40,9 +42,11 @@ class Report(NamedTuple):
     metrics: dict[str, dict[str, Average]]  # by team and name, [member]
     hyperparameters: dict[str, dict[str, Array]]  # by team, those that vary, [member]
     snapshots: Snapshots | None
+    standings: Standings | None
+    copies: dict[str, Copies]  # by team, under PBT
 
 
-_STATE_SPECS: Any = State(BY_MEMBER, EVERYWHERE, EVERYWHERE)  # type: ignore[arg-type]
+_STATE_SPECS: Any = State(BY_MEMBER, *[EVERYWHERE] * 4)  # type: ignore[arg-type]
 
 
 def steps_per_update(learner: Learner) -> int:
@@ -61,22 +65,14 @@ class Rounds:
 
     def __init__(
         self,
-        env: Env,
-        learners: Sequence[Learner],
-        league: League | None,
+        populations: Mapping[str, Population | Frozen],
+        trials: Trials | None,
         placement: Placement,
-        horizon: int,
     ) -> None:
-        self._league, self.placement = league, placement
+        """`populations` are by team, in the order of the sides. One team has no league."""
+        self.populations, self.trials, self.placement = populations, trials, placement
         self.shardings = placement.shardings(_STATE_SPECS)
-        self.populations: dict[str, Population] = {}
-        for side, (team, learner) in enumerate(zip(env.teams, learners, strict=True)):
-            # A member explores in its own games. As an opponent it plays as it would be evaluated.
-            seat = Seat(team, learner, greedy=False)
-            rival = Seat(env.teams[1 - side], learners[1 - side]) if league else None
-            rollout = Rollout(env, seat, rival, league, learner.num_envs, learner.rollout_length)
-            updates = steps_per_round(learners) // steps_per_update(learner)
-            self.populations[team.name] = Population(side, learner, rollout, updates, horizon)
+        self._succession = Succession(populations, trials.league if trials else None, placement)
 
     def init(self, key: Array) -> State:
         """The state before the first round."""
@@ -121,23 +117,42 @@ class Rounds:
     def _round_on_device(self, state: State) -> tuple[State, Report]:
         members, outcomes = {}, {}
         for name, population in self.populations.items():
-            members[name], outcomes[name] = map_batches(
-                functools.partial(population.take_round, standing=state.league, now=state.rounds),
-                state.members[name],
-                rows_each=population.rollout.num_envs * population.rollout.seat.team.size,
+            members[name], outcomes[name] = population.take_rounds(
+                state.members[name], state.league, state.rounds
             )
 
         with jax.named_scope("league"):
-            outcomes = self.placement.gather(outcomes)
-            rounds, league, snapshots = state.rounds + 1, state.league, None
-            if self._league and league:
+            outcomes, now = self.placement.gather(outcomes), state.rounds + 1
+            keys = jax.random.split(jax.random.fold_in(jax.random.wrap_key_data(state.key), now), 3)
+            league, snapshots, standings = state.league, None, None
+            if self.trials and league:
                 policies = [outcomes[name].policy for name in self.populations]
                 results = [outcomes[name].results for name in self.populations]
-                league, snapshots = self._league.close_round(league, policies, results, rounds)
+                league, snapshots = self.trials.league.close_round(
+                    league, policies, results, now, keys[0]
+                )
+                league, standings = self.trials.hold(league, now, keys[1])
+            scores, returns = self._succession.scores(standings, state.returns, outcomes, now)
+            members, league, copies = self._succession.follow(
+                members, league, snapshots, scores, now, keys[2]
+            )
 
-        metrics = {name: outcome.metrics for name, outcome in outcomes.items()}
-        hyperparameters = {name: outcome.hyperparameters for name, outcome in outcomes.items()}
-        return State(members, league, rounds), Report(metrics, hyperparameters, snapshots)
+        report = Report(*self._measurements(outcomes, standings), snapshots, standings, copies)
+        return State(members, league, now, state.key, returns), report
+
+    def _measurements(
+        self, outcomes: Mapping[str, Outcome], standings: Standings | None
+    ) -> tuple[dict[str, dict[str, Average]], dict[str, dict[str, Array]]]:
+        """The metrics and the hyperparameters of the teams that learn."""
+        metrics, hyperparameters = {}, {}
+        for name, population in self._succession.learning.items():
+            metrics[name], hyperparameters[name] = outcomes[name][2:]
+            if standings:
+                earned = jax.vmap(average, (0, None))(
+                    standings.against_random[population.side], standings.held
+                )
+                metrics[name] = merge(metrics[name], {"return_against_random": earned})
+        return metrics, hyperparameters
 
     def _init_on_device(self, arguments: tuple[Array, Array]) -> State:
         numbers, key = arguments
@@ -146,9 +161,10 @@ class Rounds:
         for name, population in self.populations.items():
             rival_policy = blanks[::-1][population.side]
             members[name] = jax.vmap(population.init, (0, None, None))(numbers, key, rival_policy)
-            policies.append(jax.vmap(population.learner.policy)(members[name].learner))
-        league = self._league.init(self.placement.gather(policies)) if self._league else None
-        return State(members, league, jnp.int32(0))
+            policies.append(population.policies(members[name]))
+        league = self.trials.league.init(self.placement.gather(policies)) if self.trials else None
+        own_key = jax.random.key_data(jax.random.fold_in(key, _LEAGUE_STREAM))
+        return State(members, league, jnp.int32(0), own_key, self._succession.no_returns())
 
     def to_host(self, state: State) -> State:
         """A copy in NumPy arrays, with the real members only."""

@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from popmarl import Trainer, UserError, configure, load, train
+from popmarl.runs.assembly import make_rounds
 from popmarl.runs.components import LEARNERS
-from popmarl.runs.trainer import first_key, make_rounds
+from popmarl.runs.trainer import first_key
 from tests.learners.probes import Probe
 from tests.toys import Counter, Duel, Tug
 

@@ -7,7 +7,7 @@ import pytest
 
 from popmarl import Trainer, configure
 from popmarl.batching import take
-from popmarl.runs.trainer import make_rounds
+from popmarl.runs.assembly import make_rounds
 from tests.toys import Counter, Duel, duel
 
 

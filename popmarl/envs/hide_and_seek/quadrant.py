@@ -31,6 +31,7 @@ class Quadrant:
     """Hiders get a head start to shelter in a room; seekers then try to see them."""
 
     version: ClassVar[int] = 1
+    symmetric: ClassVar[bool] = False
 
     size: Annotated[Whole, Field(ge=4, le=MAX_SIZE)] = 8
     hiders: Annotated[Whole, Field(ge=1, le=_MAX_THINGS)] = 2

@@ -1,0 +1,1 @@
+"""Small zero-sum games whose equilibria are known, and exact computations on them."""

@@ -1,0 +1,92 @@
+"""Evaluation games within a run: which pairs of slots play them, and what their results say.
+
+The *panel* measures every member against the same opponents, since returns against different ones
+don't compare. It has a random player and the first snapshot, which never change, and a few draws
+from the archive. Apart from that, snapshots that have not met may play, to complete the table.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.league import elo
+from popmarl.league.league import League, LeagueState
+from popmarl.league.payoff import Payoff, empty_payoff
+
+RANDOM = -1  # in place of a slot: the random player
+_DRAWN = 2  # panellists from the live members, and as many again from the whole archive
+_STEADY = 2  # the random player and the first snapshot
+
+
+class Fixtures(NamedTuple):
+    """Pairs to play. Every field has the leading axis [pair]."""
+
+    slots: Array  # [pair, team]
+    wanted: Array  # bool
+    deal: Array  # pairs with the same number play the same episodes
+
+
+class Results(NamedTuple):
+    """Means over each pair's episodes."""
+
+    outcome: Array  # [pair] the first team's
+    returns: Array  # [pair, team]
+
+
+class Standings(NamedTuple):
+    """How the members did against the panel: [side, member]."""
+
+    held: Array  # one bool: whether the panel met in this round. If not, the rest means nothing.
+    score: Array  # the mean return against the panellists that were drawn
+    against_random: Array
+    elo: Array  # above the first side's first snapshot
+
+
+def unmet(league: League, state: LeagueState) -> Fixtures:
+    """Snapshots that have no games against each other. One round makes no more than these."""
+    first, second = (a.filled & ~a.live for a in (state.archives[0], state.archives[-1]))
+    missing = first[:, None] & second & (state.payoff.games == 0)
+    missing = jnp.triu(missing) if league.symmetric else missing
+    room = league.sides * league.snapshots
+    pairs = jnp.arange(room)
+    return Fixtures(jnp.argwhere(missing, size=room), pairs < missing.sum(), pairs)
+
+
+def panel(league: League, state: LeagueState, due: Array, key: Array) -> Fixtures:
+    """Every member against every panellist, in the order [side, member, panellist]."""
+    sides = []
+    for side in range(league.sides):
+        rivals = league.rivals(state, side)
+        pools = jnp.repeat(jnp.stack([rivals.live, rivals.filled]), _DRAWN, axis=0)
+        drawn = jax.random.categorical(jax.random.fold_in(key, side), jnp.log(pools * 1.0))
+        panellists = jnp.concatenate([jnp.array([RANDOM, league.population]), drawn])
+        pairs = jnp.meshgrid(jnp.arange(league.population), panellists, indexing="ij")
+        sides.append(jnp.stack(pairs[::-1] if side else pairs, -1).reshape(-1, 2))
+    slots = jnp.concatenate(sides)
+    deal = 2 * league.snapshots + jnp.arange(len(slots)) % (_STEADY + 2 * _DRAWN)
+    return Fixtures(slots, jnp.full(len(slots), due), deal)
+
+
+def as_table(league: League, fixtures: Fixtures, results: Results, games: int) -> Payoff:
+    """The games that were played between slots."""
+    played = jnp.where(fixtures.wanted & (fixtures.slots != RANDOM).all(-1), float(games), 0.0)
+    cells = empty_payoff(league.slots).games.at[fixtures.slots[:, 0], fixtures.slots[:, 1]]
+    return Payoff(cells.add(played * results.outcome), cells.add(played))
+
+
+def no_standings(league: League) -> Standings:
+    return Standings(jnp.bool(False), *jnp.zeros((3, league.sides, league.population)))
+
+
+def standings(
+    league: League, payoff: Payoff, fixtures: Fixtures, results: Results, games: int
+) -> Standings:
+    """The panel's games count towards the ratings, but stay out of the table that training uses."""
+    returns = results.returns.reshape(league.sides, league.population, -1, 2)
+    own = jnp.stack([returns[side, ..., side] for side in range(league.sides)])
+    table = league.record(payoff, as_table(league, fixtures, results, games))
+    rated = elo.ratings(table, league.symmetric).reshape(league.sides, -1)
+    above = rated[:, : league.population] - rated[0, league.population]
+    return Standings(fixtures.wanted[0], own[..., _STEADY:].mean(-1), own[..., 0], above)

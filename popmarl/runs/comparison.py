@@ -1,0 +1,51 @@
+"""Methods against each other. Runs that differ only in their seed are one method."""
+
+import itertools
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+from popmarl.runs.config import Config, to_table
+from popmarl.runs.sources import Table
+from popmarl.runs.trained import Trained
+
+CONFIDENCE = 0.95
+_NOT_THE_METHOD = ("seed", "devices", "log", "checkpoint")
+
+
+def methods(runs: Sequence[Trained]) -> list[list[int]]:
+    """The runs of each method, by their place."""
+    settings = [_method(run.config) for run in runs]
+    firsts = [settings.index(table) for table in settings]
+    return [[i for i, first in enumerate(firsts) if first == f] for f in sorted(set(firsts))]
+
+
+def compare(names: Sequence[str], groups: Sequence[list[int]], scores: np.ndarray) -> list[Table]:
+    """Each pair of methods, given each run's win rate against each run, [run, run]."""
+    compared = []
+    for own, other in itertools.combinations(groups, 2):
+        table = scores[np.ix_(own, other)]
+        compared.append(
+            {
+                "runs": [names[run] for run in own],
+                "against": [names[run] for run in other],
+                "win_rate": float(table.mean()),
+                "interval": _interval(table),
+            }
+        )
+    return compared
+
+
+def _interval(table: np.ndarray) -> list[float] | None:
+    """Both sides' seeds are samples, so the variances of their means add."""
+    if min(table.shape) < 2:
+        return None
+    variance = sum(table.mean(1 - axis).var(ddof=1) / table.shape[axis] for axis in (0, 1))
+    reach = stats.t.ppf((1 + CONFIDENCE) / 2, min(table.shape) - 1) * math.sqrt(variance)
+    return [float(np.clip(table.mean() + x, 0, 1)) for x in (-reach, reach)]
+
+
+def _method(config: Config) -> Table:
+    return {key: value for key, value in to_table(config).items() if key not in _NOT_THE_METHOD}

@@ -1,0 +1,130 @@
+"""`league`: a round robin over the players of some runs, and how they rate."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from pydantic import Field
+
+from popmarl.envs.games.tree import Decisions, GameTree, Solvable
+from popmarl.league import elo, equilibrium
+from popmarl.league.alpha_rank import alpha_rank
+from popmarl.league.payoff import Payoff
+from popmarl.runs import comparison, exact, round_robin
+from popmarl.runs.entrants import Entrant, entrants, open_runs
+from popmarl.runs.sources import Table
+from popmarl.runs.trained import Trained
+from popmarl.runs.validation import validated
+from popmarl.settings import Count, Size, Whole
+
+_RESAMPLES = 200
+_EXACT_GAMES = 1e6  # what an exact entry counts as
+_TOLERANCE = 1e-6  # of the table's range, and about what float32 can tell
+_MAX_TURNS = 100_000
+
+
+@dataclass(frozen=True)
+class Options:
+    """The keyword arguments of `league`."""
+
+    episodes: Annotated[Count, Field(le=4096)] = 64  # for each pair
+    seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
+    snapshots: Size | None = None  # of each team and run. By default all; of several runs, none.
+    trust: bool = False
+
+
+def league(run: str | Path | Trained, /, *others: str | Path | Trained, **options: Any) -> Table:
+    """Win rates, Elo, the Nash mixture and α-rank, and for several runs how they compare."""
+    given = validated(Options, options, "")
+    runs = open_runs([run, *others], given.trust)
+    env, snapshots = runs[0].config.env.built, given.snapshots
+    if snapshots is None and len(runs) > 1:
+        snapshots = 0
+    teams = [team.name for team in env.teams]
+    sides = [entrants(runs, team, snapshots) for team in teams]
+    policies = [[entrant.policy for entrant in side] for side in sides]
+
+    tree = GameTree(env) if isinstance(env, Solvable) else None
+    if tree:
+        strategies = [exact.strategies(env, *x) for x in zip(tree.sides, policies, strict=True)]
+        rows, columns = map(Decisions.plan, tree.sides, strategies)
+        outcomes = (rows @ tree.outcomes @ columns.T)[..., None]
+    else:
+        outcomes = round_robin.outcomes(env, policies[0], policies[1], given.episodes, given.seed)
+    table = outcomes.mean(-1, dtype=np.float64)
+    ratings, intervals = _elo(outcomes, _EXACT_GAMES if tree else given.episodes, given.seed)
+    mixture = _mixture(table)
+
+    def by_team(values: Sequence[Any]) -> Table:
+        return {team: np.asarray(x).tolist() for team, x in zip(teams, values, strict=True)}
+
+    result = {
+        "episodes": None if tree else given.episodes,
+        "players": by_team([[entrant.name for entrant in side] for side in sides]),
+        "win_rates": table.tolist(),
+        "elo": by_team(np.split(ratings, [len(table)])),
+        "elo_intervals": by_team(np.split(intervals, [len(table)])),
+        "mixture": by_team(mixture),
+        "alpha_rank": by_team(alpha_rank(table)),
+    }
+    if tree:
+        result |= _solved(tree, teams, strategies, mixture)
+    if len(runs) > 1:
+        names, scores = [str(run.path) for run in runs], _between_runs(table, sides, len(runs))
+        result["comparisons"] = comparison.compare(names, comparison.methods(runs), scores)
+    return result
+
+
+def _elo(outcomes: np.ndarray, games: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """Ratings, [player], and their intervals, [player, 2], from resampling the episodes."""
+    fit = jax.jit(lambda wins: elo.ratings(Payoff(wins, jnp.full_like(wins, games)), False))
+    episodes = outcomes.shape[-1]
+    even = np.full(episodes, 1 / episodes)
+    resampled = np.random.default_rng(seed).multinomial(episodes, even, _RESAMPLES) / episodes
+    weights = [even, *(resampled if episodes > 1 else [even])]
+    ratings, *others = (np.asarray(fit(games * (outcomes @ w)), float) for w in weights)
+    tail = (1 - comparison.CONFIDENCE) / 2
+    low, high = np.quantile(others, [tail, 1 - tail], axis=0)
+    return ratings, np.stack([np.minimum(low, ratings), np.maximum(high, ratings)], -1)
+
+
+def _mixture(table: np.ndarray) -> list[np.ndarray]:
+    rows, columns = (jnp.ones(size, bool) for size in table.shape)
+    centred = jnp.asarray(table - table.mean())  # so that float32 keeps the differences
+    found = equilibrium.solve(centred, rows, columns, _TOLERANCE, _MAX_TURNS)
+    return [np.asarray(side, float) / np.asarray(side, float).sum() for side in found]
+
+
+def _solved(
+    tree: GameTree, teams: list[str], strategies: list[np.ndarray], mixture: list[np.ndarray]
+) -> Table:
+    def written(side: Decisions, strategy: np.ndarray) -> Any:
+        names = [situation.name for situation in side.situations]
+        by_name = dict(sorted(zip(names, strategy.tolist(), strict=True)))
+        return by_name.get("", by_name)  # a matrix game has one situation, without a name
+
+    mixed = list(map(Decisions.mixed, tree.sides, strategies, mixture))
+    rows, columns = map(Decisions.plan, tree.sides, mixed)
+    return {
+        "nash_conv": max(tree.nash_conv(*mixed), 0.0),
+        "value": float(rows @ tree.returns @ columns),
+        "strategies": dict(zip(teams, map(written, tree.sides, mixed), strict=True)),
+        "player_strategies": {
+            team: [written(side, strategy) for strategy in own]
+            for team, side, own in zip(teams, tree.sides, strategies, strict=True)
+        },
+    }
+
+
+def _between_runs(table: np.ndarray, sides: list[list[Entrant]], runs: int) -> np.ndarray:
+    """Each run's members against each other run's, half of the time on either team."""
+    rows, columns = (
+        np.array([[entrant.member_of == run for entrant in side] for run in range(runs)])
+        for side in sides
+    )
+    as_first = rows @ table @ columns.T / np.outer(rows.sum(1), columns.sum(1))
+    return np.asarray((as_first + 1 - as_first.T) / 2)

@@ -1,0 +1,68 @@
+"""The `learner` and `teams` tables: each team's learner, over the defaults for its game."""
+
+import contextlib
+from dataclasses import replace
+from typing import Any
+
+from popmarl.errors import UserError, unknown
+from popmarl.runs import addresses, components
+from popmarl.runs.components import LEARNERS, Component, is_users_code
+from popmarl.runs.config import TeamSettings, to_table
+from popmarl.runs.layering import flatten, overlay_component
+from popmarl.runs.sources import Table, pair_defaults
+from popmarl.runs.validation import require_table, validated
+from popmarl.training.acting import WEIGHTLESS
+
+
+def build_learner(env: Component, table: Table, key: str) -> Component:
+    defaults = pair_defaults(env.name, components.label(table["name"]))
+    defaults.pop("steps", None)
+    return components.build(LEARNERS, overlay_component(defaults, table), key)
+
+
+def build_teams(env: Component, shared: Component, table: object) -> dict[str, TeamSettings]:
+    teams, names = {}, [team.name for team in env.built.teams]
+    for name, given in require_table(table, "teams").items():
+        if name not in names:
+            raise unknown("team", name, names)
+        given = require_table(given, f"teams.{name}")
+        own = given.pop("learner", None)
+        team = validated(TeamSettings, given, f"teams.{name}.")
+        if own is None and team.frozen and team.init_from not in (None, *WEIGHTLESS):
+            own = _stored_learner(str(team.init_from), name)
+        if own is not None:
+            table = overlay_component(to_table(shared, with_code=True), own)
+            learner = build_learner(env, table, f"teams.{name}.learner")
+            if learner.name == shared.name:
+                learner = replace(learner, options=_only_set(learner.options, own))
+            team = replace(team, learner=learner)
+        teams[name] = team
+    return teams
+
+
+def _stored_learner(who: str, team: str) -> Table | None:
+    """A frozen team plays with the learner that it was trained with, unless that is a user's code.
+
+    It becomes part of this run's settings. A faulty `who` is reported as its weights are read.
+    """
+    with contextlib.suppress(UserError):
+        folder, source, _ = addresses.parse(who)
+        stored = folder.settings()
+        teams, source = stored.get("teams", {}), source or team
+        if stored["league"].get("symmetric"):
+            source = next(iter(teams), source)  # only the first team can have a table
+        table = overlay_component(stored["learner"], teams.get(source, {}).get("learner", {}))
+        if not any(is_users_code(str(value)) for _, value in flatten(table)):
+            return table
+    return None
+
+
+def _only_set(options: Table, own: Table) -> Table:
+    """Only what a team set itself, so that later changes to [learner] still reach it."""
+
+    def kept(name: str, value: Any) -> Any:
+        if isinstance(value, Component) and value.selector not in own[name]:
+            return _only_set(value.options, own[name])
+        return value
+
+    return {name: kept(name, value) for name, value in options.items() if name in own}

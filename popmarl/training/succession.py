@@ -1,0 +1,139 @@
+"""Members that get other weights between rounds: those that PBT replaces, and those that are reset.
+
+This is the only place where an optimiser's state crosses devices. Replay and games never do.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.batching import if_any, select, take
+from popmarl.experience import Tree
+from popmarl.league.fixtures import Standings
+from popmarl.league.league import League, LeagueState, Snapshots
+from popmarl.learners.heritage import heritage, inherit
+from popmarl.training.averages import Average
+from popmarl.training.placement import Placement
+from popmarl.training.population import Frozen, Member, Outcome, Population
+
+NOBODY = -1
+
+
+class Copies(NamedTuple):
+    """One team's selection: [member]."""
+
+    parent: Array  # whom it copied, or NOBODY
+    score: Array  # that it was ranked by
+    hyperparameters: dict[str, Array]  # of a member that copied: the perturbed ones' new values
+
+
+class Succession:
+    def __init__(
+        self,
+        populations: Mapping[str, Population | Frozen],
+        league: League | None,
+        placement: Placement,
+    ) -> None:
+        self.learning = {n: p for n, p in populations.items() if isinstance(p, Population)}
+        self._league, self._placement = league, placement
+        self._numbers = range(placement.population)
+
+    def no_returns(self) -> Average | None:
+        """What `scores` keeps between rounds, at the start."""
+        if self._league or not any(population.pbt for population in self.learning.values()):
+            return None
+        return Average(*jnp.zeros((2, len(self._numbers))))
+
+    def scores(
+        self,
+        standings: Standings | None,
+        returns: Average | None,
+        outcomes: Mapping[str, Outcome],
+        now: Array,
+    ) -> tuple[Array | None, Average | None]:
+        """What PBT ranks by, [side, member], and the `returns` to keep for the next round.
+
+        With no opponents, the returns of training compare well enough, and cost nothing.
+        """
+        if returns is None:
+            return (_worst_if_nan(standings.score) if standings else None), None
+        ((name, population),) = self.learning.items()
+        assert population.pbt
+        so_far: Average = jax.tree.map(jnp.add, returns, outcomes[name].metrics["episode_return"])
+        scores = jnp.where(so_far.weight > 0, _worst_if_nan(so_far.mean), jnp.nan)
+        return scores[None], select(now % population.pbt.rounds == 0, self.no_returns(), so_far)
+
+    def follow(
+        self,
+        members: dict[str, Member],
+        state: LeagueState | None,
+        snapshots: Snapshots | None,
+        scores: Array | None,
+        now: Array,
+        key: Array,
+    ) -> tuple[dict[str, Member], LeagueState | None, dict[str, Copies]]:
+        """Copy and reset this device's members, and tell the league."""
+        members, copies, league = dict(members), {}, self._league
+        for name, population in self.learning.items():
+            side, changes = population.side, []
+            if population.pbt and scores is not None:
+                members[name], copies[name] = self._select(
+                    population, members[name], scores[side], now, jax.random.fold_in(key, side)
+                )
+                changes.append(copies[name].parent != NOBODY)
+            if league and snapshots and league.resets_members:
+                reset = snapshots.reset[side] & (snapshots.member[side] == jnp.array(self._numbers))
+                members[name] = _inherit(population, members[name], reset, members[name].first)
+                changes.append(reset)
+            if league and state and changes:
+                changed = jnp.stack(changes).any(0)
+                policies = self._live_policies(population, members[name], state, changed)
+                state = league.succeed(state, side, policies, changed)
+        return members, state, copies
+
+    def _select(
+        self, population: Population, members: Member, scores: Array, now: Array, key: Array
+    ) -> tuple[Member, Copies]:
+        pbt, (select_key, perturb_key) = population.pbt, jax.random.split(key)
+        assert pbt
+        if self._league and hasattr(self._league.matchmaker, "is_ranked"):
+            ranked = jax.vmap(self._league.matchmaker.is_ranked)(jnp.array(self._numbers))
+            scores = jnp.where(ranked, scores, jnp.nan)
+        best, copying, choice = pbt.select(scores, select_key)
+        copying &= now % pbt.rounds == 0
+
+        own = (heritage(population.learner, members.learner), members.hyperparameters)
+
+        def copy() -> tuple[Tree, dict[str, Array]]:
+            states, values = self._placement.fetch(own, best)
+            values = pbt.perturb(take(values, choice), perturb_key)
+            new = (take(states, choice[members.number]), take(values, members.number))
+            return select(copying[members.number], new, own), {n: values[n] for n in pbt.bounds}
+
+        unchanged = (own, {name: jnp.zeros(len(scores)) for name in pbt.bounds})
+        (passed_on, hyperparameters), perturbed = if_any(copying, copy, unchanged)
+        learner = inherit(population.learner, members.learner, passed_on)
+        copies = Copies(jnp.where(copying, best[choice], NOBODY), scores, perturbed)
+        return members._replace(learner=learner, hyperparameters=hyperparameters), copies
+
+    def _live_policies(
+        self, population: Population, members: Member, state: LeagueState, changed: Array
+    ) -> Tree:
+        own = population.policies(members)
+        archived = take(state.archives[population.side].policies, slice(len(changed)))
+        return if_any(changed, lambda: self._placement.gather(own), archived)
+
+
+def _inherit(population: Population, members: Member, marked: Array, passed_on: Tree) -> Member:
+    """The `marked` ones, of the whole population, take over their part of `passed_on`."""
+    own = heritage(population.learner, members.learner)
+    chosen = select(marked[members.number], passed_on, own)
+    return members._replace(learner=inherit(population.learner, members.learner, chosen))
+
+
+def _worst_if_nan(scores: Array) -> Array:
+    """A member whose numbers have blown up is the first that should go."""
+    return jnp.where(jnp.isnan(scores), -jnp.inf, scores)

@@ -1,0 +1,90 @@
+"""Evaluation games between the archives' policies, inside the round. The devices share them out."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.batching import if_any, map_batches, take
+from popmarl.league import fixtures
+from popmarl.league.fixtures import RANDOM, Fixtures, Results, Standings
+from popmarl.league.league import League, LeagueState
+from popmarl.league.payoff import Payoff
+from popmarl.training.evaluation import Match
+from popmarl.training.placement import Placement
+
+
+class Evaluation(NamedTuple):
+    games: int  # for each pair
+    max_steps: int
+    panel_rounds: tuple[int, ...]  # the panel meets at every multiple of any of these
+
+
+@dataclass(frozen=True)
+class Trials:
+    match: Match
+    league: League
+    evaluation: Evaluation
+    placement: Placement
+
+    def hold(
+        self, state: LeagueState, now: Array, key: Array
+    ) -> tuple[LeagueState, Standings | None]:
+        """Complete the table if the matchmaker needs that, and call the panel if it is due."""
+        league, (games, _, intervals) = self.league, self.evaluation
+        panel_key, play_key = jax.random.split(key)
+        lists = {}
+        if getattr(league.matchmaker, "measures_table", False):
+            lists["unmet"] = fixtures.unmet(league, state)
+        if intervals:
+            due = (now % jnp.array(intervals) == 0).any()
+            lists["panel"] = fixtures.panel(league, state, due, panel_key)
+        if not lists:
+            return state, None
+
+        def work() -> tuple[Payoff, Standings | None]:
+            results, payoff = self._play_all(state, lists, play_key), state.payoff
+            if "unmet" in lists:
+                played = fixtures.as_table(league, lists["unmet"], results["unmet"], games)
+                payoff = league.record(payoff, played)
+
+            def rank() -> Standings | None:
+                return fixtures.standings(league, payoff, lists["panel"], results["panel"], games)
+
+            return payoff, if_any(due, rank, unranked) if intervals else None
+
+        unranked = fixtures.no_standings(league) if intervals else None
+        wanted = jnp.concatenate([pairs.wanted for pairs in lists.values()])
+        payoff, standings = if_any(wanted, work, (state.payoff, unranked))
+        return state._replace(payoff=payoff), standings
+
+    def _play_all(
+        self, state: LeagueState, lists: dict[str, Fixtures], key: Array
+    ) -> dict[str, Results]:
+        """The lists are joined, so that the games are compiled once."""
+        joined: Fixtures = jax.tree.map(lambda *x: jnp.concatenate(x), *lists.values())
+        rows = self.evaluation.games * max(seat.team.size for seat in self.match.seats)
+        results = self.placement.share_out(
+            lambda pairs: map_batches(lambda pair: self._play(state, pair, key), pairs, rows),
+            joined,
+        )
+        split, start = {}, 0
+        for name, pairs in lists.items():
+            split[name] = take(results, slice(start, start + len(pairs.wanted)))
+            start += len(pairs.wanted)
+        return split
+
+    def _play(self, state: LeagueState, pair: Fixtures, key: Array) -> Results:
+        def play() -> Results:
+            archives = (state.archives[0], state.archives[-1])
+            policies = [
+                take(a.policies, slot) for a, slot in zip(archives, pair.slots, strict=True)
+            ]
+            keys = jax.random.split(jax.random.fold_in(key, pair.deal), self.evaluation.games)
+            games = self.match.play(policies, keys, self.evaluation.max_steps, pair.slots == RANDOM)
+            returns = [games.returns[seat.team.name].mean() for seat in self.match.seats]
+            return Results(self.match.outcomes(games).mean(), jnp.stack(returns))
+
+        return if_any(pair.wanted, play, Results(jnp.zeros(()), jnp.zeros(2)))

@@ -1,30 +1,15 @@
 """Presets and defaults at full length, on seeds that tuning never saw. `-s` shows figures."""
 
-import os
-import subprocess
-import sys
-import time
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 import popmarl
+from tests.commands import experiment, trained
 
 pytestmark = pytest.mark.slow
 
 REPORTED_DQN = 16.7  # on Breakout
 EPISODES = 512
-
-
-def trained(out, *words, cache=None):
-    """The run that the command makes. Seeds that share a `cache` compile only once."""
-    shared = {"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {}
-    command = [sys.executable, "-m", "popmarl", "train", *words, "log.progress=false", "--out", out]
-    began = time.perf_counter()
-    subprocess.run(command, check=True, env=os.environ | shared)
-    print(f"\n{' '.join(words)}: {time.perf_counter() - began:.0f} s", end="")
-    return popmarl.load(out)
 
 
 def scores(folder, seeds, *words, cache=None):
@@ -81,9 +66,7 @@ def test_ppo_hiders_and_dqn_seekers_both_clearly_beat_random_opponents(tmp_path)
 
 
 def test_the_first_steps_run_and_rank_the_three_players(tmp_path):
-    script = Path(__file__).parents[1] / "experiments" / "first_steps.py"
-    said = subprocess.check_output([sys.executable, script], cwd=tmp_path, text=True)
-    print(said)
+    said = experiment("first_steps", tmp_path)
     lines = [line for line in said.splitlines() if line.startswith(("random", "DQN", "scripted"))]
     random, *dqn, scripted = (float(line.rpartition(": ")[2]) for line in lines)
     assert 10 * random < min(dqn) <= max(dqn) < scripted

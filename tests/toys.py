@@ -1,7 +1,7 @@
 """Tiny games and learners whose right answers are known, written on the public protocols."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -155,11 +155,65 @@ class Counter:
         return state + 1, {"updates": state + 1.0}
 
 
+@dataclass(frozen=True)
+class Pick:
+    """One step, which pays the action's number."""
+
+    teams: ClassVar = (Team("player", 1, Box((1,)), Discrete(101)),)
+
+    def reset(self, key):
+        return jnp.int32(0)
+
+    def observe(self, state):
+        return {"player": seen_by(self.teams[0], 1.0)}
+
+    def step(self, state, actions, key):
+        reward = actions["player"].astype(jnp.float32)
+        return Step(state, {"player": reward}, jnp.bool(True), jnp.bool(False))
+
+    def statistics(self, state):
+        return {}
+
+
+class Habits(NamedTuple):
+    action: jax.Array
+    key: jax.Array
+    diary: jax.Array  # the first action, which no other member may get
+
+
+@dataclass(frozen=True)
+class Habit:
+    """Always plays one action, drawn at the start. Each update moves it on by `drift`."""
+
+    drift: int = 0
+    num_envs: int = 16
+    rollout_length: int = 1
+    experience_fields: ClassVar = ("diary",)
+    hyperparameters: ClassVar = {"learning_rate": {"uniform": [1, 2]}, "clip": 0.5}
+
+    def init(self, team, key):
+        action = jax.random.randint(key, (), 0, team.actions.size)
+        return Habits(action, key, action)
+
+    def policy(self, state):
+        return state.action
+
+    def blank_memory(self, team):
+        return ()
+
+    def act(self, team, policy, memory, observation, key, greedy):
+        return Choice(jnp.full(observation.active.shape, policy))
+
+    def update(self, team, state, trajectory, hyper, clock, key):
+        return state._replace(action=(state.action + self.drift) % team.actions.size), {}
+
+
 SMALL_PPO = {"num_envs": 8, "rollout_length": 5, "epochs": 1, "minibatches": 2}
 SMALL_PPO["network"] = {"hidden": [13]}
 
 
 def duel(**overrides):
     """Settings for a PPO league on `Duel`, in rounds of 40 steps."""
-    base = configure(env=Duel, learner=SMALL_PPO, league={"snapshots": 3, "snapshot_every": 80})
+    league = {"snapshots": 3, "snapshot_every": 80, "panel_every": 0}
+    base = configure(env=Duel, learner=SMALL_PPO, league=league)
     return configure(base, **overrides)

@@ -13,7 +13,14 @@ from popmarl.learners.dqn import DQN
 from popmarl.learners.optimizers import Adam, Fitted, Muon, RMSProp
 from popmarl.networks.torsos import Conv, Mlp
 from popmarl.runs.components import KINDS
-from popmarl.runs.config import CheckpointSettings, LeagueSettings, LogSettings, learners
+from popmarl.runs.config import (
+    CheckpointSettings,
+    LeagueSettings,
+    LogSettings,
+    PbtSettings,
+    TeamSettings,
+    learners,
+)
 from popmarl.runs.sources import MAX_FILE_BYTES, parse_overrides, presets
 from tests.toys import Counter, Duel, Ticker
 
@@ -174,7 +181,7 @@ MISTAKES = {
     "env.name=hide_and_seek/quadrnt": "Did you mean 'hide_and_seek/quadrant'",
     "learner.name=pp": "Unknown learner 'pp'",
     "learner=3": "Unknown learner 3",
-    "league.matchmaking=best": "Choose from: latest, pfsp, uniform",
+    "league.matchmaking=best": "Choose from: alphastar, latest, nash, openai_five, pfsp, recent",
     "league.matchmaking.weighting=soft": "should be 'hard' or 'even'",
     "step=5": "Did you mean 'steps'",
     "env.hider=1": "Did you mean 'env.hiders'",
@@ -221,6 +228,31 @@ MISTAKES = {
     "learner.minibatches=7": "Set minibatches to 4 or 8, or num_envs to 252 or 259",
     "league.groups=3": "Set league.groups to 2 or 4",
     "teams.seekers.learner.rollout_length=101 learner.rollout_length=103": "multiple of the other",
+    "league.matchmaking=recent league.matchmaking.fraction=0": "should be greater than 0",
+    'league.matchmaking=alphastar league.matchmaking.roles=["main_exploiter"]': "a main agent",
+    "league.matchmaking=alphastar league.matchmaking.max_rounds=5": "min_rounds (20) is above",
+    "league.symmetric=true": "'hiders' and 'seekers' differ",
+    "league.symmetric=true env.name=games/kuhn_poker": "'first' and 'second' differ",
+    "league.symmetric=true env.name=games/matrix env.payoffs=[[1,-1],[-1,1]]": "differ",
+    "league.symmetric=true env.name=games/matrix teams.second.frozen=true": "Set teams.first",
+    "league.symmetric=true env.name=classic/cartpole": "needs a game of two teams",
+    "league.fixed=scripted": "no scripted player",
+    "league.fixed=best": "should be 'random' or 'scripted'",
+    'league.fixed=["random","random"]': "a player twice",
+    "league.fixed=random league.groups=1": "Raise league.groups",
+    "teams.hiders.init_from=random": "Add teams.hiders.frozen=true",
+    "teams.hiders.init_from=[1]": "should be random, scripted, a run",
+    "teams.hiders.frozen=true teams.seekers.frozen=true": "nobody would learn",
+    "pbt.enabled=true population=1": "population to 2 or more",
+    "pbt.bounds.rate=[1,2]": "Unknown hyperparameter in pbt.bounds 'rate'",
+    "pbt.bounds.clip=1": "pbt.bounds.clip should give its range as [low, high]",
+    "pbt.bounds.clip=[2,1]": "pbt.bounds.clip should give its range as [low, high]",
+    "pbt.bounds.discount=[0.9,1.1]": "pbt.bounds.discount should be less than or equal to 1",
+    "env.name=games/matrix env.payoffs=[1,2]": "env.payoffs should be a list of rows",
+    "env.name=games/matrix env.payoffs=[[1,2],[3]]": "rows of one length",
+    "env.name=games/matrix env.payoffs=[[]]": "from 1 to 256 rows and columns",
+    "env.name=games/matrix env.payoffs=[[nan]]": "finite",
+    "env.name=games/rock_paper_scissors env.payoffs=[[1]]": "Unknown setting 'env.payoffs'",
     "env.name=nowhere:Game": "Can't import 'nowhere:Game'",
     "env.name=tests.toys:Duel env.size=3": "unexpected keyword argument 'size'",
     "learner.name=tests.toys:Duel": "Implement all of popmarl.Learner",
@@ -278,7 +310,7 @@ def test_the_manual_lists_every_setting_and_name():
     manual = "".join(
         p.read_text("utf-8") for p in (Path(__file__).parents[2] / "docs").glob("*.md")
     )
-    tables = [Config, LeagueSettings, LogSettings, CheckpointSettings]
+    tables = [Config, TeamSettings, LeagueSettings, PbtSettings, LogSettings, CheckpointSettings]
     tables += [made for kind in KINDS for made in kind.built_in.values()]
     words = [field.name for table in tables for field in dataclasses.fields(table)]
     words += [name for kind in KINDS for name in kind.built_in]

@@ -192,7 +192,9 @@ def test_steps_are_counted_right_past_ten_billion(tmp_path):
     config = configure(env=Ticker, learner=Counter, population=1, steps=36 * 10**9)
     saved = {"rounds": 10**9 - 1, "seconds": 0.0, "sums": {}, "sizes": [0, 0]}
     one = np.ones((1, 1), np.float32)
-    report = Report({"player": {"episode_return": Average(one, one)}}, {"player": {}}, None)
+    report = Report(
+        {"player": {"episode_return": Average(one, one)}}, {"player": {}}, None, None, {}
+    )
     [[row]] = Journal(Folder(tmp_path), config, saved).add(report, 1, 1.0)
     assert row["steps"] == 36_000_000_000
 

@@ -19,6 +19,7 @@ DISCRETE = [
     "hide_and_seek/quadrant",  # a league, with a critic's view and frozen agents
     "maxatar/breakout",  # pictures
     "classic/cartpole",
+    "games/kuhn_poker",  # turns
     "gymnax/Catch-bsuite",
     Probe(),  # masks, and a team of two
 ]

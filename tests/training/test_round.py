@@ -9,13 +9,7 @@ from popmarl import Trainer, configure
 from popmarl.batching import take
 from popmarl.runs.assembly import make_rounds
 from tests.toys import Counter, Duel, duel
-
-
-def play(config, count):
-    rounds = make_rounds(config, config.devices)
-    state = jax.jit(rounds.init)(jax.random.key(config.seed))
-    state, reports = jax.jit(rounds.scan)(state, count)
-    return rounds.to_host(state), take(jax.device_get(reports), slice(count))
+from tests.training.playing import play
 
 
 def assert_close(a, b):
@@ -32,7 +26,7 @@ def three_rounds(population, devices):
 @pytest.mark.parametrize("devices", [2, 4])
 def test_three_rounds_agree_on_any_number_of_devices(population, devices):
     state, reports = three_rounds(population, devices)
-    assert reports.snapshots.taken.tolist() == [False, True, False]
+    assert reports.snapshots.taken.tolist() == [[False] * 2, [True] * 2, [False] * 2]
     assert reports.metrics["left"]["entropy"].total.shape == (3, population)
     assert state.league.payoff.games.sum() > 0
     assert_close((state, reports), three_rounds(population, 1))
@@ -42,7 +36,9 @@ def test_three_rounds_of_tiny_hide_and_seek_agree_on_one_device_and_four():
     env = {"size": 5, "seekers": 1, "preparation_steps": 2, "seeking_steps": 3}
     learner = {"num_envs": 8, "rollout_length": 7, "minibatches": 2, "optimizer": "adam"}
     config = configure("hide-and-seek", population=3, env=env, learner=learner)
-    config = configure(config, league={"snapshot_every": 100}, learner={"network.hidden": [13]})
+    config = configure(
+        config, league={"snapshot_every": 100, "panel_every": 0}, learner={"network.hidden": [13]}
+    )
     assert_close(*(play(configure(config, devices=devices), 3) for devices in (1, 4)))
 
 
@@ -61,7 +57,9 @@ def test_each_device_holds_only_its_own_members():
 
 
 def test_the_scan_for_the_preset_holds_no_host_callback():
-    rounds = make_rounds(configure("hide-and-seek"), 2)
+    rounds = make_rounds(
+        configure("hide-and-seek", pbt={"enabled": True}, league={"matchmaking": "nash"}), 2
+    )
     state = jax.eval_shape(rounds.init, jax.random.key(0))
     program = rounds.lower_scan(state).as_text()
     assert "all_gather" in program
@@ -72,6 +70,7 @@ def test_the_scan_for_the_preset_holds_no_host_callback():
 @functools.cache
 def counters(matchmaking):
     league = {"matchmaking": matchmaking, "snapshots": 8, "snapshot_every": 36, "groups": 2}
+    league["panel_every"] = 0
     return play(configure(env=Duel, learner=Counter, league=league, devices=1), 60)
 
 

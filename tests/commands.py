@@ -1,0 +1,28 @@
+"""Commands and scripts, run as users run them."""
+
+import os
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import popmarl
+
+
+def trained(out, *words, cache=None):
+    """The run that the command makes. Seeds that share a `cache` compile only once."""
+    shared = {"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {}
+    command = [sys.executable, "-m", "popmarl", "train", *words, "log.progress=false", "--out", out]
+    began = time.perf_counter()
+    subprocess.run(command, check=True, env=os.environ | shared)
+    print(f"\n{' '.join(words)}: {time.perf_counter() - began:.0f} s", end="")
+    return popmarl.load(out)
+
+
+def experiment(name, folder):
+    """What a script prints, when it is run in that folder."""
+    script = Path(__file__).parents[1] / "experiments" / f"{name}.py"
+    shared = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
+    said = subprocess.check_output([sys.executable, script], cwd=folder, env=shared, text=True)
+    print(said)
+    return said

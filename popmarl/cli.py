@@ -75,6 +75,7 @@ def train(
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Print the resolved settings, and stop.")
     ] = False,
+    trust: Trust = False,
 ) -> None:
     """Train a population."""
     words = list(words or [])
@@ -84,7 +85,7 @@ def train(
     if dry_run:
         print(config.to_toml(), end="")
     else:
-        popmarl.train(config, out, resume=resume)
+        popmarl.train(config, out, resume=resume, trust=trust)
 
 
 @app.command()
@@ -145,7 +146,7 @@ def league(
     episodes: Annotated[int | None, typer.Option(help="For each pair.  [default: 64]")] = None,
     snapshots: Annotated[
         int | None,
-        typer.Option(help="At most, per team and run.  [default: all; of several runs, none]"),
+        typer.Option(help="The most per team and run. By default all, or for several runs none."),
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,

@@ -5,6 +5,8 @@ crowd over with a chance that rises with what it gains against the other team. T
 chain over pairs of policies, and a policy's rank is its share of the stationary distribution.
 """
 
+import warnings
+
 import numpy as np
 from scipy.sparse.linalg import LinearOperator, gmres
 
@@ -29,7 +31,9 @@ def alpha_rank(win_rates: np.ndarray, alpha: float = _ALPHA) -> tuple[np.ndarray
 
     balance = LinearOperator((table.size,) * 2, imbalance, dtype=np.float64)
     even = np.full(table.size, 1 / table.size)
-    found, _ = gmres(balance, even, rtol=1e-9, restart=_KEPT_DIRECTIONS, maxiter=20)
+    found, unfinished = gmres(balance, even, rtol=1e-9, restart=_KEPT_DIRECTIONS, maxiter=20)
+    if unfinished:
+        warnings.warn("α-rank did not converge, so its shares are rough.", stacklevel=2)
     share = np.maximum(found, 0).reshape(table.shape)
     return share.sum(1) / share.sum(), share.sum(0) / share.sum()
 

@@ -69,7 +69,7 @@ class AlphaStar(Matchmaker):
     ) -> tuple[Array, Array]:
         role = self._role(candidates.member)
         mains = candidates.live & (self._role(candidates.owner) == _MAIN)
-        targets = jnp.where(role == _MAIN_EXPLOITER, mains, candidates.filled)
+        targets = jnp.where(role == _MAIN_EXPLOITER, mains, candidates.past)
         won = (candidates.win_rate >= _BEATEN).all(where=targets)
         won &= candidates.games.sum(where=targets) >= _ENOUGH_GAMES
         finished = (won & (rounds >= self.min_rounds)) | (rounds >= self.max_rounds)

@@ -56,7 +56,8 @@ class Matchmaker(Protocol):
       snapshotted, and whether it then goes back to its first weights. `rounds` have passed since
       its last snapshot, and `due` says whether that is `league.snapshot_every` or more. A team gets
       one snapshot a round, for whoever has waited longest. By default members take turns.
-    - `is_ranked(member)`: whether PBT may copy or replace that member. By default it may.
+    - `is_ranked(member)`: whether that member is meant to be good. Only those take part in PBT,
+      and in comparisons of runs. By default all are.
     """
 
     def init(self, slots: int) -> Tree:
@@ -65,6 +66,12 @@ class Matchmaker(Protocol):
 
     def weigh(self, state: Tree, candidates: Candidates) -> tuple[Array, Tree]:
         """Weights of any scale, [slot], and the new state."""
+
+
+def ranked(matchmaker: Matchmaker, population: int) -> Array:
+    """[member] bool."""
+    is_ranked = getattr(matchmaker, "is_ranked", lambda member: True)
+    return jnp.asarray(jax.vmap(is_ranked)(jnp.arange(population)))
 
 
 def with_live(share: float, weights: Array, candidates: Candidates) -> Array:

@@ -9,6 +9,7 @@ from scipy import stats
 
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.sources import Table
+from popmarl.runs.stored import code_in
 from popmarl.runs.trained import Trained
 
 CONFIDENCE = 0.95
@@ -48,4 +49,6 @@ def _interval(table: np.ndarray) -> list[float] | None:
 
 
 def _method(config: Config) -> Table:
-    return {key: value for key, value in to_table(config).items() if key not in _NOT_THE_METHOD}
+    table = {key: value for key, value in to_table(config).items() if key not in _NOT_THE_METHOD}
+    # An object's label says nothing of its options.
+    return table | {name: x for name, x in code_in(config).items() if name.startswith("<")}

@@ -35,6 +35,11 @@ def check_seats(config: Config) -> None:
                     f"teams.{name}.init_from is {team.init_from}, which has no weights to train. "
                     f"Add teams.{name}.frozen=true."
                 )
+            if team.learner:
+                raise UserError(
+                    f"teams.{name}.init_from is {team.init_from}, so teams.{name}.learner can't "
+                    "apply. Remove it."
+                )
     if not learners(config):
         raise UserError("Every team is frozen, so nobody would learn. Use `popmarl eval` instead.")
 

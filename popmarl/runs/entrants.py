@@ -4,9 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import jax
 import numpy as np
 
 from popmarl.errors import UserError
+from popmarl.league.matchmaking import ranked
 from popmarl.runs.config import learners, to_table
 from popmarl.runs.folder import Folder
 from popmarl.runs.players import Policy, weightless_lineup
@@ -20,7 +22,8 @@ MAX_PLAYERS = 256  # in a team; α-rank takes memory by their cube
 class Entrant(NamedTuple):
     name: str
     policy: Policy
-    member_of: int | None = None  # the run's place, if it is a live member
+    run: int | None = None  # its place among the runs; a fixed opponent has none
+    compared: bool = False  # whether it stands for its run against others
 
 
 def open_runs(targets: Sequence[str | Path | Trained], trust: bool) -> list[Trained]:
@@ -39,7 +42,8 @@ def open_runs(targets: Sequence[str | Path | Trained], trust: bool) -> list[Trai
     for place, run in enumerate(runs):
         if len(run.config.env.built.teams) == 1:
             raise UserError(f"{run.path} has one team, and so no league. Use `popmarl eval`.")
-        if to_table(run.config.env) != to_table(runs[0].config.env):
+        own, first = run.config.env, runs[0].config.env
+        if to_table(own) != to_table(first) or own.built.teams != first.built.teams:
             raise UserError(
                 f"{runs[0].path} and {run.path} differ in their [env] settings, so they can't "
                 "meet. Name runs of one game."
@@ -54,15 +58,22 @@ def entrants(runs: Sequence[Trained], team: str, snapshots: int | None) -> list[
     found: list[Entrant] = []
     for place, run in enumerate(runs):
         prefix = f"{run.path}:{team}" if len(runs) > 1 else team
+        counts = ranked(run.config.league.matchmaking.built, run.config.population)
         for number, policy in enumerate(lineup_of(run)[team]):
-            found.append(Entrant(f"{prefix}/{number}", policy, place))
+            found.append(Entrant(f"{prefix}/{number}", policy, place, bool(counts[number])))
         learns = run.config.league.symmetric or team in learners(run.config)
         past = list(snapshots_of(run, team).items()) if learns else []
         count = len(past) if snapshots is None else min(snapshots, len(past))
         for index in sorted(np.linspace(len(past) - 1, 0, count).round().astype(int)):
-            found.append(Entrant(f"{prefix}/{past[index][0]}", past[index][1]))
+            found.append(Entrant(f"{prefix}/{past[index][0]}", past[index][1], place))
     for name in sorted({name for run in runs for name in run.config.league.fixed}):
         found.append(Entrant(name, weightless_lineup(name, runs[0].config.env.built)[team][0]))
+    for entrant in found:
+        if not all(np.isfinite(x).all() for x in jax.tree.leaves(entrant.policy.params)):
+            raise UserError(
+                f"The weights of {entrant.name} are not finite, so it can't be rated. Its training "
+                "diverged: lower the learning rate."
+            )
     if len(found) > MAX_PLAYERS:
         raise UserError(
             f"The {team} have {len(found)} players, and the limit is {MAX_PLAYERS}. "

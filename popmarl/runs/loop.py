@@ -5,6 +5,7 @@ import shlex
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -14,6 +15,8 @@ from rich.console import Console
 
 from popmarl.envs.contract import check_shapes
 from popmarl.errors import Interrupted, UserError
+from popmarl.league.league import League
+from popmarl.league.matchmaking import ranked
 from popmarl.runs import checkpoints, tracking
 from popmarl.runs.assembly import make_rounds
 from popmarl.runs.config import Config, learners, round_steps, rounds_in
@@ -46,7 +49,7 @@ def rounds_done(folder: Folder, config: Config) -> int:
     return done
 
 
-def train_in(folder: Folder, config: Config, console: Console) -> bool:
+def train_in(folder: Folder, config: Config, console: Console, trust: bool) -> bool:
     """Start or continue the run in `folder`. Says whether there was anything left to train."""
     total, steps = rounds_in(config, config.steps), round_steps(config)
     done = rounds_done(folder, config)
@@ -56,7 +59,9 @@ def train_in(folder: Folder, config: Config, console: Console) -> bool:
         return False
     env = config.env.built
     check_shapes(env)
-    rounds = make_rounds(config, config.devices, None if done else origins(config))
+    rounds = make_rounds(config, config.devices, None if done else origins(config, trust))
+    if config.pbt.enabled and rounds.trials:
+        _warn_of_idle_pbt(rounds.trials.league)
     tracking.check(config)
 
     # Tracing finds the last kinds of mistake, so it comes before anything is written or compiled.
@@ -109,6 +114,15 @@ def train_in(folder: Folder, config: Config, console: Console) -> bool:
             f"Continue with: popmarl resume {shlex.quote(str(folder.path))}",
         )
     return True
+
+
+def _warn_of_idle_pbt(league: League) -> None:
+    if ranked(league.matchmaker, league.population).sum() < 2:
+        warnings.warn(
+            "PBT ranks only main agents, and has too few to choose between. Raise population, or "
+            "give more members that role.",
+            stacklevel=2,
+        )
 
 
 def _drive(

@@ -17,23 +17,23 @@ from popmarl.training.acting import WEIGHTLESS
 from popmarl.training.population import Origin
 
 
-def origins(config: Config) -> dict[str, Origin]:
+def origins(config: Config, trust: bool = False) -> dict[str, Origin]:
     """By team. Only the start of a run needs them, so later the earlier run may be gone."""
     found = {}
     for team in config.env.built.teams:
         who = config.teams[team.name].init_from if team.name in config.teams else None
         if who is not None and who not in WEIGHTLESS:
             try:
-                found[team.name] = _origin(config, team, who)
+                found[team.name] = _origin(config, team, who, trust)
             except UserError as error:
                 raise UserError(f"In teams.{team.name}.init_from: {error}") from None
     return found
 
 
-def _origin(config: Config, team: Team, who: str) -> Origin:
+def _origin(config: Config, team: Team, who: str, trust: bool) -> Origin:
     folder, source, member = addresses.parse(who)
     source = source or team.name
-    run = Trained(folder, open_config(folder, False, {}, code_in(config)))
+    run = Trained(folder, open_config(folder, trust, {}, code_in(config)))
     if source not in players(run.config):
         raise unknown("team", source, players(run.config))
     numbers = range(run.config.population) if member is None else [member]

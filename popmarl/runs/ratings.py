@@ -15,11 +15,12 @@ from popmarl.league import elo, equilibrium
 from popmarl.league.alpha_rank import alpha_rank
 from popmarl.league.payoff import Payoff
 from popmarl.runs import comparison, exact, round_robin
-from popmarl.runs.entrants import Entrant, entrants, open_runs
+from popmarl.runs.entrants import MAX_PLAYERS, Entrant, entrants, open_runs
 from popmarl.runs.sources import Table
 from popmarl.runs.trained import Trained
 from popmarl.runs.validation import validated
 from popmarl.settings import Count, Size, Whole
+from popmarl.training.acting import WEIGHTLESS
 
 _RESAMPLES = 200
 _EXACT_GAMES = 1e6  # what an exact entry counts as
@@ -33,7 +34,7 @@ class Options:
 
     episodes: Annotated[Count, Field(le=4096)] = 64  # for each pair
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
-    snapshots: Size | None = None  # of each team and run. By default all; of several runs, none.
+    snapshots: Size | None = None  # the most of each team and run
     trust: bool = False
 
 
@@ -43,7 +44,9 @@ def league(run: str | Path | Trained, /, *others: str | Path | Trained, **option
     runs = open_runs([run, *others], given.trust)
     env, snapshots = runs[0].config.env.built, given.snapshots
     if snapshots is None and len(runs) > 1:
-        snapshots = 0
+        # Sampled games are costly, but exact ones are not.
+        room = MAX_PLAYERS - len(WEIGHTLESS) - sum(run.config.population for run in runs)
+        snapshots = max(room, 0) // len(runs) if isinstance(env, Solvable) else 0
     teams = [team.name for team in env.teams]
     sides = [entrants(runs, team, snapshots) for team in teams]
     policies = [[entrant.policy for entrant in side] for side in sides]
@@ -76,6 +79,9 @@ def league(run: str | Path | Trained, /, *others: str | Path | Trained, **option
     if len(runs) > 1:
         names, scores = [str(run.path) for run in runs], _between_runs(table, sides, len(runs))
         result["comparisons"] = comparison.compare(names, comparison.methods(runs), scores)
+        if tree:
+            alone = (_nash_conv_of(run, tree, sides, strategies, table) for run in range(len(runs)))
+            result["nash_conv_by_run"] = dict(zip(names, alone, strict=True))
     return result
 
 
@@ -110,7 +116,7 @@ def _solved(
     mixed = list(map(Decisions.mixed, tree.sides, strategies, mixture))
     rows, columns = map(Decisions.plan, tree.sides, mixed)
     return {
-        "nash_conv": max(tree.nash_conv(*mixed), 0.0),
+        "nash_conv": tree.nash_conv(*mixed),
         "value": float(rows @ tree.returns @ columns),
         "strategies": dict(zip(teams, map(written, tree.sides, mixed), strict=True)),
         "player_strategies": {
@@ -120,10 +126,24 @@ def _solved(
     }
 
 
+def _nash_conv_of(
+    run: int,
+    tree: GameTree,
+    sides: list[list[Entrant]],
+    strategies: list[np.ndarray],
+    table: np.ndarray,
+) -> float:
+    """That of the mixture over one run's own players."""
+    own = [np.flatnonzero([entrant.run == run for entrant in side]) for side in sides]
+    kept = [side[places] for side, places in zip(strategies, own, strict=True)]
+    mixed = map(Decisions.mixed, tree.sides, kept, _mixture(table[np.ix_(*own)]))
+    return tree.nash_conv(*mixed)
+
+
 def _between_runs(table: np.ndarray, sides: list[list[Entrant]], runs: int) -> np.ndarray:
     """Each run's members against each other run's, half of the time on either team."""
     rows, columns = (
-        np.array([[entrant.member_of == run for entrant in side] for run in range(runs)])
+        np.array([[x.compared and x.run == run for x in side] for run in range(runs)])
         for side in sides
     )
     as_first = rows @ table @ columns.T / np.outer(rows.sum(1), columns.sum(1))

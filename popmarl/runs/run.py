@@ -46,7 +46,7 @@ class Run(Trained):
 
     def resume(self, **overrides: Any) -> "Run":
         """Train on. `steps` (the new total), `devices`, `log` and `checkpoint` may change."""
-        return _train_one(self._folder, changed(self.config, overrides))
+        return _train_one(self._folder, changed(self.config, overrides), trust=False)
 
 
 def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Run:
@@ -55,10 +55,13 @@ def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Run:
     return Run(folder, open_config(folder, trust, code))
 
 
-def train(config: Config, out: str | Path | None = None, *, resume: bool = False) -> Any:
+def train(
+    config: Config, out: str | Path | None = None, *, resume: bool = False, trust: bool = False
+) -> Any:
     """Train in the folder `out`, and give the `Run`; for a list of seeds, a list of them.
 
-    With `resume`, a run that is already there with the same settings is continued.
+    With `resume`, a run that is already there with the same settings is continued. With
+    `trust`, a run that `init_from` names may import its code.
     """
     require_config(config)
     if out is None:
@@ -70,31 +73,31 @@ def train(config: Config, out: str | Path | None = None, *, resume: bool = False
         require_same(folder, config)
     else:
         folder.require_unused()
-    return _train_all(folder, config)
+    return _train_all(folder, config, trust)
 
 
 def resume_folder(path: str | Path, overrides: Table, trust: bool) -> Any:
     """`popmarl resume`, which also takes the folder of several seeds."""
     folder = Folder(path)
-    return _train_all(folder, open_config(folder, trust, overrides))
+    return _train_all(folder, open_config(folder, trust, overrides), trust)
 
 
-def _train_all(folder: Folder, config: Config) -> Run | list[Run]:
+def _train_all(folder: Folder, config: Config, trust: bool) -> Run | list[Run]:
     if isinstance(config.seed, int):
-        return _train_one(folder, config)
+        return _train_one(folder, config, trust)
     leagues = [(folder.of_seed(s), dataclasses.replace(config, seed=s)) for s in config.seed]
     for league in leagues:  # refuse before any settings are stored
         rounds_done(*league)
     if not folder.holds_run():
-        origins(config)
+        origins(config, trust)
     tracking.check(config)
     folder.claim(config, devices.choose(config.devices, config.population))
-    return [_train_one(*league) for league in leagues]
+    return [_train_one(*league, trust) for league in leagues]
 
 
-def _train_one(folder: Folder, config: Config) -> Run:
+def _train_one(folder: Folder, config: Config, trust: bool) -> Run:
     console = Console(quiet=not config.log.progress)
-    trained = train_in(folder, config, console)
+    trained = train_in(folder, config, console, trust)
     run = Run(folder, config)
     if hasattr(config.env.built, "render"):
         if trained or not folder.replay.exists():

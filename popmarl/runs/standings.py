@@ -17,6 +17,8 @@ def standings(result: Table) -> str:
     ]
     if "nash_conv" in result:
         parts.append(_solved(result))
+    if by_run := result.get("nash_conv_by_run"):
+        parts.append("\n".join(f"{run} alone: NashConv {x:.4f}" for run, x in by_run.items()))
     parts += map(_comparison, result.get("comparisons", ()))
     return "\n\n".join(parts)
 

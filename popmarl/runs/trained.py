@@ -140,5 +140,7 @@ def weights_in(run: Trained, team: str, member: int | str) -> dict[str, Array]:
     learner: Any = players(run.config)[team]
     if not hasattr(learner, "policy"):
         raise UserError(f"The {team} of {run.path} have no weights. Name random or scripted.")
+    if "@" in str(member):
+        raise UserError(f"{member} is a snapshot, which holds only a policy. Name a member.")
     states = run._state.members[population_of(run.config, team)].learner
     return weights_of(learner, take(states, run._number(team, member)))

@@ -14,6 +14,7 @@ from popmarl.batching import if_any, select, take
 from popmarl.experience import Tree
 from popmarl.league.fixtures import Standings
 from popmarl.league.league import League, LeagueState, Snapshots
+from popmarl.league.matchmaking import ranked
 from popmarl.learners.heritage import heritage, inherit
 from popmarl.training.averages import Average
 from popmarl.training.placement import Placement
@@ -99,9 +100,8 @@ class Succession:
     ) -> tuple[Member, Copies]:
         pbt, (select_key, perturb_key) = population.pbt, jax.random.split(key)
         assert pbt
-        if self._league and hasattr(self._league.matchmaker, "is_ranked"):
-            ranked = jax.vmap(self._league.matchmaker.is_ranked)(jnp.array(self._numbers))
-            scores = jnp.where(ranked, scores, jnp.nan)
+        if self._league:
+            scores = jnp.where(ranked(self._league.matchmaker, len(scores)), scores, jnp.nan)
         best, copying, choice = pbt.select(scores, select_key)
         copying &= now % pbt.rounds == 0
 

@@ -169,8 +169,24 @@ def test_runs_that_differ_only_in_their_seed_are_compared_as_one_method(command,
     assert pair["win_rate"] == pytest.approx(
         0.5 + (np.mean(actions[0]) - np.mean(actions[1])) / 200
     )
+    # The best of a run's players is still so far from action 100, on both sides.
+    best = max(runs[0].policy("first", member).params for member in (0, 1, "0@0"))
+    assert json.loads(out)["nash_conv_by_run"][str(runs[0].path)] == pytest.approx(
+        2 * (100 - best), abs=0.01
+    )
     assert "--trust" in command("league", tmp_path / "0")[2]
+    assert "--trust" in command("train", "matrix", f"teams.first.init_from={runs[0].path}")[2]
     assert "named twice" in command("league", tmp_path / "0", tmp_path / "0/seed-1", "--trust")[2]
+
+
+def test_exploiters_do_not_stand_for_their_run_and_leave_pbt_nothing_to_do(tmp_path):
+    league, pbt = {"matchmaking": "alphastar", "symmetric": True}, {"enabled": True}
+    config = configure(
+        env="games/matrix", learner=Habit, league=league, pbt=pbt, steps=1, devices=1
+    )
+    with pytest.warns(UserWarning, match="PBT ranks only main agents"):
+        run = train(config, tmp_path)
+    assert [x.compared for x in entrants([run], "second", 0)] == [True, False]
 
 
 def test_the_interval_between_methods_covers_the_truth_and_needs_two_seeds():

@@ -241,6 +241,7 @@ MISTAKES = {
     'league.fixed=["random","random"]': "a player twice",
     "league.fixed=random league.groups=1": "Raise league.groups",
     "teams.hiders.init_from=random": "Add teams.hiders.frozen=true",
+    "teams.hiders.init_from=random teams.hiders.frozen=true teams.hiders.learner=dqn": "Remove it",
     "teams.hiders.init_from=[1]": "should be random, scripted, a run",
     "teams.hiders.frozen=true teams.seekers.frozen=true": "nobody would learn",
     "pbt.enabled=true population=1": "population to 2 or more",

@@ -99,7 +99,7 @@ class GameTree:
         """What the two sides would gain in all, if each switched to its best response."""
         rows, columns = self.sides[0].plan(first), self.sides[1].plan(second)
         gains = (self.returns @ columns, -rows @ self.returns)
-        return sum(side.best_value(x) for side, x in zip(self.sides, gains, strict=True))
+        return max(sum(map(Decisions.best_value, self.sides, gains)), 0.0)  # but for rounding
 
     def _walk(self, state: Tree, last_moves: tuple[int, ...], earned: float) -> None:
         seen, options = self._env.observe(state), []

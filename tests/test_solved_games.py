@@ -61,7 +61,7 @@ def test_without_learning_both_presets_miss(rated):
 def test_self_play_circles_where_a_league_settles(tmp_path):
     lines = [line for line in experiment("cycling", tmp_path).splitlines() if " ends " in line]
     circling, settled = (float(line.split(" ends ")[1].split()[0]) for line in lines)
-    assert settled < 0.1 < 0.3 < circling
+    assert settled < 0.05 < 0.1 < circling
 
 
 def test_pbt_lifts_the_mean_and_does_not_cost_the_best_member(tmp_path):

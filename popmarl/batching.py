@@ -40,6 +40,16 @@ def map_batches(function: Callable[[Tree], T], items: Tree, rows_each: int) -> T
     return mapped
 
 
+def one_by_one(function: Callable[..., T], *arguments: Tree) -> T:
+    """`function(*arguments)`, which becomes a loop under `vmap`. Use it around linear algebra.
+
+    On a CPU, JAX 0.10 hands a batch of factorisations to its pool of threads and waits, on a thread
+    of that pool. When every core is a device and does so, the process hangs.
+    """
+    result: T = jax.custom_batching.sequential_vmap(function)(*arguments)
+    return result
+
+
 def tile(tree: T, *axes: int) -> T:
     """The tree, repeated along new leading axes."""
     tiled: T = jax.tree.map(lambda x: jnp.broadcast_to(x, (*axes, *jnp.shape(x))), tree)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl.batching import one_by_one
 from popmarl.league.payoff import Payoff
 
 _POINTS = 400 / math.log(10)  # for one unit of log odds
@@ -35,7 +36,7 @@ def ratings(payoff: Payoff, one_population: bool) -> Array:
         information = games * jax.nn.sigmoid(lead) * jax.nn.sigmoid(-lead)
         own = information.sum(1)
         curvature = jnp.diag(jnp.where(own > 0, (1 + _DAMPING) * own, 1)) - information
-        step = jnp.linalg.solve(curvature, surprise.sum(1))
+        step = one_by_one(jnp.linalg.solve, curvature, surprise.sum(1))
         return skill + jnp.clip(step, -_MAX_STEP, _MAX_STEP)
 
     skill = jax.lax.fori_loop(0, _STEPS, newton, jnp.zeros(len(games)))

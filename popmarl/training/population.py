@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from popmarl.batching import map_batches, zeros_of
+from popmarl.batching import map_batches, one_by_one, zeros_of
 from popmarl.experience import Clock, Tree
 from popmarl.hyperparameters import deal, varying
 from popmarl.league.league import LeagueState
@@ -62,7 +62,9 @@ class _Side:
         )
 
     def _start(self, number: Array, key: Array) -> Tree:
-        state = self.learner.init(self.team, key) if hasattr(self.learner, "init") else ()
+        if not hasattr(self.learner, "init"):
+            return ()
+        state = one_by_one(lambda key: self.learner.init(self.team, key), key)  # orthogonal weights
         weights = {name: jnp.asarray(x)[number] for name, x in self.origin.items()}
         return with_weights(state, weights) if weights else state
 

@@ -1,4 +1,5 @@
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -65,6 +66,12 @@ def test_the_scan_for_the_preset_holds_no_host_callback():
     assert "all_gather" in program
     for word in ("callback", "infeed", "outfeed", "stablehlo.send", "stablehlo.recv"):
         assert word not in program
+
+
+def test_no_device_factorises_a_batch_of_matrices_since_that_can_hang_the_process():
+    rounds = make_rounds(duel(population=6), 2)
+    program = jax.jit(jax.vmap(rounds.init)).lower(jax.random.split(jax.random.key(0))).as_text()
+    assert set(re.findall(r'@lapack.*num_batch_dims = "(\d+)"', program)) == {"0"}
 
 
 @functools.cache

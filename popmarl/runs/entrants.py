@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from popmarl.batching import is_key
 from popmarl.errors import UserError
 from popmarl.league.matchmaking import ranked
 from popmarl.runs.config import learners, to_table
@@ -69,7 +70,8 @@ def entrants(runs: Sequence[Trained], team: str, snapshots: int | None) -> list[
     for name in sorted({name for run in runs for name in run.config.league.fixed}):
         found.append(Entrant(name, weightless_lineup(name, runs[0].config.env.built)[team][0]))
     for entrant in found:
-        if not all(np.isfinite(x).all() for x in jax.tree.leaves(entrant.policy.params)):
+        weights = jax.tree.leaves(entrant.policy.params)
+        if not all(is_key(x) or np.isfinite(x).all() for x in weights):
             raise UserError(
                 f"The weights of {entrant.name} are not finite, so it can't be rated. Its training "
                 "diverged: lower the learning rate."

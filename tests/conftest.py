@@ -1,4 +1,6 @@
+import gc
 import os
+from unittest import mock
 
 import jax
 import pytest
@@ -11,6 +13,11 @@ jax.config.update("jax_num_cpu_devices", 4)
 
 # Tests are small, so their time goes into compiling. Subprocesses compile as users do.
 jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(100_000)  # tracing makes many objects, and few cycles
+if jax.__version_info__ < (0, 11):  # these halve the time, but XLA stops at a flag that it lacks
+    flags = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    with mock.patch.dict(os.environ, XLA_FLAGS=flags):
+        jax.jit(lambda: 0)()  # XLA reads its flags once
 
 settings.register_profile("quick", deadline=None, derandomize=True, max_examples=25, database=None)
 settings.load_profile("quick")

@@ -21,7 +21,8 @@ KEYS = jax.random.split(jax.random.key(0), 200)
     ],
 )
 def test_the_bottom_fifth_copies_the_top_fifth_of_those_with_a_score(scores, copying, parents):
-    best, copies, choice = jax.vmap(PBT.select, (None, 0))(jnp.array(scores, float), KEYS)
+    select = jax.jit(jax.vmap(PBT.select, (None, 0)))
+    best, copies, choice = map(np.asarray, select(jnp.array(scores, float), KEYS))
     assert set(np.nonzero(copies)[1].tolist()) == copying
     assert set(np.take_along_axis(best, choice, 1)[copies].tolist()) == parents
 

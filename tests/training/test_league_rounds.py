@@ -98,9 +98,7 @@ def test_in_a_symmetric_league_members_meet_each_other_and_a_copy_starts_a_new_r
     np.testing.assert_allclose(wins[met] / games[met], 0.5 + lead[met] / 200, atol=1e-5)
     ratings, first = reports.standings.elo[1, 0], state.members["first"].learner.diary
     assert np.corrcoef(ratings, first)[0, 1] > 0.98
-    assert ratings[0] == pytest.approx(
-        0, abs=0.05 * np.ptp(ratings)
-    )  # the anchor is a copy of this member
+    assert abs(ratings[0]) < 0.05 * np.ptp(ratings)  # the anchor is a copy of this member
 
 
 def test_alphastars_exploiters_are_archived_and_go_back_to_their_first_weights():

@@ -80,7 +80,7 @@ def test_a_subset_trains_on_two_devices_with_rates_that_differ_by_member(env, si
         team: {"learner": {"name": name} | OPTIONS[name] | more}
         for team, (name, more) in sides.items()
     }
-    league = {"snapshots": 3, "snapshot_every": 40, "matchmaking": "uniform"}
+    league = {"snapshots": 3, "snapshot_every": 40, "matchmaking": "uniform", "panel_every": 0}
     config = configure(env=env, teams=teams, population=3, devices=2, steps=40, league=league)
     run = train(config, tmp_path)
     before = {team: [run.policy(team, n).params for n in range(3)] for team in sides}

@@ -109,7 +109,10 @@ def test_statistics_come_only_from_games_between_live_members():
 
 def test_teams_update_at_their_own_rates_within_a_round():
     teams = {"right": {"learner": {"num_envs": 4, "rollout_length": 1}}}
-    state, _ = play(configure(env=Duel, learner=Counter, teams=teams, population=1), 2)
+    state, _ = play(
+        configure(env=Duel, learner=Counter, teams=teams, population=1, league={"panel_every": 0}),
+        2,
+    )
     assert (state.members["left"].learner, state.members["right"].learner) == (2, 18)
 
 

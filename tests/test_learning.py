@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import popmarl
+from popmarl.runs.players import weightless_lineup
+from popmarl.runs.scores import STEP_CAP, score
+from popmarl.runs.trained import lineup_of, snapshots_of
 from tests.commands import experiment, trained
 
 pytestmark = pytest.mark.slow
@@ -55,14 +58,20 @@ def test_a_short_run_of_the_published_recipe_learns(tmp_path):
 def test_ppo_hiders_and_dqn_seekers_both_clearly_beat_random_opponents(tmp_path):
     words = ("teams.hiders.learner.name=ppo", "teams.seekers.learner.name=dqn", "seed=1")
     run = trained(tmp_path, "hide-and-seek", *words)
-    easy = run.evaluate(against="random", episodes=1024)["teams"]
-    hard = run.evaluate(episodes=1024)["teams"]
-    for team in ("hiders", "seekers"):
-        print(f"\n{team}: {easy[team]['members']} against random, {hard[team]['members']} trained")
-        assert min(easy[team]["members"]) > 12
-        # Random seekers beat random hiders too, so each side must also hold down its trained rival.
-        error = np.hypot(easy[team]["episode_std"], hard[team]["episode_std"]) / 1024**0.5
-        assert easy[team]["return_mean"] - hard[team]["return_mean"] > max(6, 5 * error)
+    against_random = run.evaluate(against="random", episodes=1024)["teams"]
+    for team, rival in [("hiders", "seekers"), ("seekers", "hiders")]:
+        print(f"\n{team}: {against_random[team]['members']} against random", end="")
+        assert min(against_random[team]["members"]) > 12
+        # Random seekers beat random hiders too, so each side must also hold its rivals to less than
+        # random players do. That is measured over all snapshots, since DQN never answers the fort.
+        env, past = run.config.env.built, {rival: list(snapshots_of(run, rival).values())}
+        easy, hard = (
+            score(env, past, lineup, 256, 0, None, STEP_CAP)["teams"][rival]
+            for lineup in (weightless_lineup("random", env), lineup_of(run))
+        )
+        print(f", holds the archive to {hard['return_mean']:.1f}, not {easy['return_mean']:.1f}")
+        error = np.hypot(easy["episode_std"], hard["episode_std"]) / (256 * len(past[rival])) ** 0.5
+        assert easy["return_mean"] - hard["return_mean"] > max(6, 5 * error)
 
 
 def test_the_first_steps_run_and_rank_the_three_players(tmp_path):

@@ -5,9 +5,10 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
-from scipy import stats
+from scipy.special import stdtrit
 
 from popmarl.runs.config import Config, to_table
+from popmarl.runs.players import alike
 from popmarl.runs.sources import Table
 from popmarl.runs.stored import code_in
 from popmarl.runs.trained import Trained
@@ -18,9 +19,7 @@ _NOT_THE_METHOD = ("seed", "devices", "log", "checkpoint")
 
 def methods(runs: Sequence[Trained]) -> list[list[int]]:
     """The runs of each method, by their place."""
-    settings = [_method(run.config) for run in runs]
-    firsts = [settings.index(table) for table in settings]
-    return [[i for i, first in enumerate(firsts) if first == f] for f in sorted(set(firsts))]
+    return alike([_method(run.config) for run in runs])
 
 
 def compare(names: Sequence[str], groups: Sequence[list[int]], scores: np.ndarray) -> list[Table]:
@@ -44,7 +43,7 @@ def _interval(table: np.ndarray) -> list[float] | None:
     if min(table.shape) < 2:
         return None
     variance = sum(table.mean(1 - axis).var(ddof=1) / table.shape[axis] for axis in (0, 1))
-    reach = stats.t.ppf((1 + CONFIDENCE) / 2, min(table.shape) - 1) * math.sqrt(variance)
+    reach = stdtrit(min(table.shape) - 1, (1 + CONFIDENCE) / 2) * math.sqrt(variance)
     return [float(np.clip(table.mean() + x, 0, 1)) for x in (-reach, reach)]
 
 

@@ -35,10 +35,13 @@ def open_runs(targets: Sequence[str | Path | Trained], trust: bool) -> list[Trai
             runs.append(target)
         elif not isinstance(target, str | Path):
             raise UserError(f"{target!r} is not a run. Give runs or their folders, one by one.")
-        elif isinstance(seeds := open_config(Folder(target), trust, {}).seed, int):
-            runs.append(open_run(target, trust))
         else:
-            runs += [open_run(Folder(target).of_seed(seed).path, trust) for seed in seeds]
+            folder = Folder(target)
+            config = open_config(folder, trust, {})
+            if isinstance(config.seed, int):
+                runs.append(Trained(folder, config))
+            else:
+                runs += [open_run(folder.of_seed(seed).path, trust) for seed in config.seed]
 
     for place, run in enumerate(runs):
         if len(run.config.env.built.teams) == 1:

@@ -44,14 +44,20 @@ def weightless_lineup(name: str, env: Env) -> Lineup:
     return {team.name: [Policy(team, weightless(name, env), ())] for team in env.teams}
 
 
+def alike(items: Sequence[object]) -> list[list[int]]:
+    """The places of equal items, which need not be hashable, in the order in which they appear."""
+    groups: dict[int, list[int]] = {}
+    for place, item in enumerate(items):
+        groups.setdefault(items.index(item), []).append(place)
+    return list(groups.values())
+
+
 def batches(policies: Sequence[Policy]) -> Iterator[tuple[Seat, list[int], Tree]]:
     """One team's policies, by player: a seat, their places, and their parameters, [policy]."""
-    players = [policy._player for policy in policies]
-    firsts = [players.index(player) for player in players]
-    for first in sorted(set(firsts)):
-        places = [place for place, its_first in enumerate(firsts) if its_first == first]
+    for places in alike([policy._player for policy in policies]):
+        first = policies[places[0]]
         params = jax.tree.map(lambda *x: jnp.stack(x), *(policies[p].params for p in places))
-        yield Seat(policies[first].team, players[first]), places, params
+        yield Seat(first.team, first._player), places, params
 
 
 def matchups(policy: Lineup, against: Lineup) -> dict[str, Lineup]:

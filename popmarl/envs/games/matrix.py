@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 from pydantic import BeforeValidator, Field
 
+from popmarl.batching import tile
 from popmarl.envs.protocol import Step
 from popmarl.experience import Observation
 from popmarl.settings import Real
@@ -80,8 +81,7 @@ class _MatrixGame:
         return {name: jnp.zeros(1, jnp.int32) for name in TEAMS}
 
     def deals(self) -> State:
-        dealt: State = jax.tree.map(lambda x: x[None], self.reset(jax.random.key(0)))
-        return dealt
+        return tile(self.reset(jax.random.key(0)), 1)
 
     def information(self, state: State) -> str:
         return ""

@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import popmarl
-from popmarl.errors import Failure, Interrupted, UserError
+from popmarl.errors import Failure, Interrupted, UserError, in_command
 from popmarl.runs.words import parse_overrides, without_dashes
 
 _USER_ERROR = 2
@@ -278,7 +278,8 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale is no reason to stop a run
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="popmarl")
+        with in_command():
+            app(prog_name="popmarl")
     except (UserError, Failure) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(_USER_ERROR if isinstance(error, UserError) else 1)

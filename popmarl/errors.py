@@ -1,7 +1,12 @@
 """The ways in which popmarl stops on purpose."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable, Mapping
+import shlex
+from collections.abc import Iterable, Iterator, Mapping
+from contextvars import ContextVar
+
+_IN_COMMAND = ContextVar("in_command", default=False)
 
 
 class UserError(ValueError):
@@ -18,6 +23,23 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal: int, message: str) -> None:
         super().__init__(message)
         self.signal = signal
+
+
+@contextlib.contextmanager
+def in_command() -> Iterator[None]:
+    """Within this, advice is worded for someone at the command line."""
+    token = _IN_COMMAND.set(True)
+    try:
+        yield
+    finally:
+        _IN_COMMAND.reset(token)
+
+
+def option(name: str, value: str | bool | None = None) -> str:
+    """An option as this user would type it: `--out runs/a`, or in Python `out='runs/a'`."""
+    if _IN_COMMAND.get():
+        return f"--{name} {shlex.quote(value)}" if isinstance(value, str) else f"--{name}"
+    return f"`{name}`" if value is None else f"{name}={value!r}"
 
 
 def unknown(

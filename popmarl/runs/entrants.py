@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from popmarl.errors import UserError
+from popmarl.errors import UserError, option
 from popmarl.league.matchmaking import ranked
 from popmarl.runs.config import learners, to_table
 from popmarl.runs.folder import Folder
@@ -79,6 +79,6 @@ def entrants(runs: Sequence[Trained], team: str, snapshots: int | None) -> list[
     if len(found) > MAX_PLAYERS:
         raise UserError(
             f"The {team} have {len(found)} players, and the limit is {MAX_PLAYERS}. "
-            "Lower --snapshots, or name fewer runs."
+            f"Lower {option('snapshots')}, or name fewer runs."
         )
     return found

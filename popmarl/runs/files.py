@@ -52,14 +52,14 @@ def destination(out: str | Path | None, default: str, replace: bool = True) -> P
     suffix = Path(default).suffix
     try:
         if path.suffix.lower() != suffix or path.is_dir():
-            raise UserError(f"Can't write {path}. Give --out a file name that ends in {suffix}.")
+            raise UserError(f"Can't write {path}. Give a file name that ends in {suffix}.")
         if path.exists() and not replace:
-            raise UserError(f"{path} exists already. Choose another --out, or remove it.")
+            raise UserError(f"{path} exists already. Choose another name, or remove it.")
         path.parent.mkdir(parents=True, exist_ok=True)
         draft_of(path.resolve()).touch()
         draft_of(path.resolve()).unlink()
     except OSError as error:
-        raise UserError(f"Can't write {path}: {error.strerror}. Choose another --out.") from None
+        raise UserError(f"Can't write {path}: {error.strerror}. Choose another place.") from None
     return path
 
 

@@ -11,7 +11,7 @@ import filelock
 
 import popmarl
 from popmarl.envs.protocol import statistic_names
-from popmarl.errors import UserError
+from popmarl.errors import UserError, option
 from popmarl.runs.config import Config, learners, to_table
 from popmarl.runs.files import draft_of, flush, replacing, unused_path
 from popmarl.runs.sources import Table, read_toml
@@ -48,13 +48,16 @@ class Folder:
         """What a start that was cut short has left behind counts for nothing."""
         if self.holds_run():
             raise UserError(
-                f"{self.path} already holds a run. Choose another --out, or add --resume."
+                f"{self.path} already holds a run. Choose another {option('out')}, "
+                f"or add {option('resume', True)}."
             )
         ours = {self._lock_file}
         if (begun := draft_of(self.record_file)).exists():
             ours |= {begun, self.config_file}
         if self.path.exists() and (not self.path.is_dir() or set(self.path.iterdir()) - ours):
-            raise UserError(f"{self.path} exists and is not an empty folder. Choose another --out.")
+            raise UserError(
+                f"{self.path} exists and is not an empty folder. Choose another {option('out')}."
+            )
 
     def lock(self) -> None:
         """Keep other runs out until `unlock`, or until this process ends, however it ends."""
@@ -66,7 +69,7 @@ class Folder:
             lock.acquire()
         except filelock.Timeout:
             raise UserError(
-                f"Another run is writing to {self.path}. Stop it first, or choose another --out."
+                f"Another run is writing to {self.path}. Stop it first, or choose another folder."
             ) from None
         except OSError as error:
             raise UserError(

@@ -15,7 +15,7 @@ from rich.text import Text
 from popmarl.envs.hide_and_seek import console
 from popmarl.envs.hide_and_seek.game import SIDES, HideAndSeek
 from popmarl.envs.protocol import Step
-from popmarl.errors import UserError, unknown
+from popmarl.errors import UserError, option, unknown
 from popmarl.experience import Tree
 from popmarl.runs import keyboard, who
 from popmarl.runs.players import Lineup, is_finite
@@ -76,9 +76,14 @@ def _players(env: Any, team: str, named: Any, own: who.Who, trust: bool) -> Any:
         lineup = {} if own == "random" else who.find(own, env, trust)
         lineup = lineup if team in lineup else _stock(env)
     elif team not in (lineup := who.find(named, env, trust)):
-        raise UserError(f"{named} has no player for the {team}. Name another, or change --team.")
+        raise UserError(
+            f"{named} has no player for the {team}. Name another, or change {option('team')}."
+        )
     if not (sound := list(filter(is_finite, lineup[team]))):
-        raise UserError(f"The {team} have all diverged. Name others, with --policy or --against.")
+        raise UserError(
+            f"The {team} have all diverged. Name others, "
+            f"with {option('policy')} or {option('against')}."
+        )
     return sound
 
 

@@ -139,5 +139,5 @@ def _take_over(folder: Folder, config: Config, rounds: Rounds, console: Console,
     cluster.lead(prepare)
     if not all(cluster.exchange(folder.holds_run())):
         raise UserError(
-            f"Not every process sees {folder.path}. Choose an --out on a shared file system."
+            f"Not every process sees {folder.path}. Choose a folder on a shared file system."
         )

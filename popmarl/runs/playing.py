@@ -8,7 +8,7 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from popmarl.envs.protocol import Env
-from popmarl.errors import UserError, unknown
+from popmarl.errors import UserError, option, unknown
 from popmarl.runs import addresses, exported, files, replays, scores, who
 from popmarl.runs.components import ENVS, is_users_code, label
 from popmarl.runs.folder import Folder
@@ -90,7 +90,7 @@ def _cast(target: Any, given: Options) -> tuple[Env, Lineup, Lineup | None]:
 
     if given.against is not None and len(teams) == 1:
         raise UserError(
-            "This game has one team, so there is nobody to play against. Drop --against."
+            f"This game has one team, so there is nobody to play against. Drop {option('against')}."
         )
     policy = find(given.policy)
     if given.against is None and len(policy) == len(teams):
@@ -101,7 +101,8 @@ def _cast(target: Any, given: Options) -> tuple[Env, Lineup, Lineup | None]:
     policy = {team: side for team, side in policy.items() if against.keys() - {team}}
     if not policy:
         raise UserError(
-            f"--policy and --against both name the {min(against)}. Name one of each team."
+            f"{option('policy')} and {option('against')} both name the {min(against)}. "
+            "Name one of each team."
         )
     return env, policy, against
 
@@ -117,7 +118,8 @@ def stage(target: Any, options: Mapping[str, Any], trust: bool) -> tuple[Env, wh
             target = who.open_run(target, trust)
         elif ":" in str(target) and Folder(str(target).rpartition(":")[0]).holds_run():
             raise UserError(
-                f"{target} is part of a run. Name the folder, and add --policy {target}."
+                f"{target} is part of a run. Name the folder, "
+                f"and add {option('policy', str(target))}."
             )
         elif not (ENVS.has(label(str(target))) or is_users_code(str(target))):
             not_an_env = unknown("environment", str(target), ENVS.names)

@@ -12,7 +12,7 @@ from typing import Any
 import jax
 from rich.console import Console
 
-from popmarl.errors import UserError
+from popmarl.errors import UserError, option
 from popmarl.runs import cluster, devices, playing, ratings, tracking
 from popmarl.runs.config import Config, require_config
 from popmarl.runs.files import needing_room
@@ -71,7 +71,10 @@ def train(
     require_config(config)
     if out is None:
         if resume:
-            raise UserError("--resume needs to know which run to continue. Add --out DIR.")
+            raise UserError(
+                f"{option('resume', True)} needs to know which run to continue. "
+                f"Add {option('out', 'DIR')}."
+            )
         # Several may start in the same second, as a sweep's agents do.
         name = f"{time.strftime('%Y-%m-%d_%H-%M-%S')}_{secrets.token_hex(2)}"
         out = Path("runs", cluster.exchange(name)[0])

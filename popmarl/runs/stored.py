@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from popmarl.errors import UserError
+from popmarl.errors import UserError, option
 from popmarl.runs.components import is_users_code, label
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.folder import Folder
@@ -103,7 +103,7 @@ def require_same(folder: Folder, config: Config) -> None:
     for key, was, now in _differences(folder.settings(), config):
         raise UserError(
             f"{folder.path} was trained with {key} = {was!r}, not {now!r}. Repeat its settings, "
-            "use `popmarl resume`, or choose another --out."
+            f"use `popmarl resume`, or choose another {option('out')}."
         )
 
 

@@ -10,6 +10,8 @@ import jax
 import pytest
 from PIL import Image
 
+import popmarl
+
 ROOT = Path(__file__).parents[2]
 
 
@@ -58,6 +60,14 @@ def test_a_mistake_gets_one_message_and_status_2_before_anything_compiles(
     assert message in err
     assert "Compiling" not in caplog.text
     assert list(tmp_path.iterdir()) == []
+
+
+def test_advice_names_flags_to_a_command_and_arguments_to_python(command, tmp_path):
+    (tmp_path / "run.json").touch()
+    said = command("train", "matrix", "--out", tmp_path)[2]
+    assert said.endswith("Choose another --out, or add --resume.\n")
+    with pytest.raises(popmarl.UserError, match=r"Choose another `out`, or add resume=True\.$"):
+        popmarl.train(popmarl.configure("matrix"), tmp_path)
 
 
 def test_a_dry_run_prints_the_settings_and_writes_nothing(command, tmp_path):

@@ -106,7 +106,7 @@ def test_players_that_do_not_fit_are_refused(tiny_run, duel_run):
     ]:
         with pytest.raises(UserError, match=message):
             tiny_run.evaluate(**options)
-    with pytest.raises(UserError, match="add --policy"):
+    with pytest.raises(UserError, match=r"add policy='.*:hiders/0'"):
         evaluate(f"{tiny_run.path}:hiders/0")
     with pytest.raises(UserError, match="nobody to play against"):
         evaluate(Ticker, against="random")

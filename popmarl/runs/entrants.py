@@ -10,9 +10,8 @@ from popmarl.league.matchmaking import ranked
 from popmarl.runs.config import learners, to_table
 from popmarl.runs.folder import Folder
 from popmarl.runs.players import Policy, is_finite, weightless_lineup
-from popmarl.runs.stored import open_config
+from popmarl.runs.stored import open_config, runs_in
 from popmarl.runs.trained import Trained, lineup_of, snapshots_of
-from popmarl.runs.who import open_run
 
 MAX_PLAYERS = 256  # in a team; α-rank takes memory by their cube
 
@@ -35,10 +34,7 @@ def open_runs(targets: Sequence[str | Path | Trained], trust: bool) -> list[Trai
         else:
             folder = Folder(target)
             config = open_config(folder, trust, {})
-            if isinstance(config.seed, int):
-                runs.append(Trained(folder, config))
-            else:
-                runs += [open_run(folder.of_seed(seed).path, trust) for seed in config.seed]
+            runs += [Trained(*run) for run in runs_in(folder, config, trust, {})]
 
     for place, run in enumerate(runs):
         if len(run.config.env.built.teams) == 1:

@@ -22,7 +22,7 @@ from popmarl.runs.loop import require_agreement, rounds_done, train_in
 from popmarl.runs.progress import say
 from popmarl.runs.replays import Episode
 from popmarl.runs.sources import Table
-from popmarl.runs.stored import changed, code_in, open_config, require_same
+from popmarl.runs.stored import changed, code_in, open_config, require_same, runs_in
 from popmarl.runs.trained import Trained
 
 
@@ -54,10 +54,15 @@ class Run(Trained):
         return run
 
 
-def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Run:
-    """Open a run. One that used your own code needs it again, as in `env=MyEnv`, or `trust`."""
+def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Any:
+    """What `train` gave for this folder: the `Run`, or for a list of seeds a list of them.
+
+    A run that used your own code needs it again, as in `env=MyEnv`, or `trust`.
+    """
     folder = Folder(path)
-    return Run(folder, open_config(folder, trust, code))
+    config = open_config(folder, trust, code)
+    runs = [Run(*run) for run in runs_in(folder, config, trust, code)]
+    return runs[0] if isinstance(config.seed, int) else runs
 
 
 def train(

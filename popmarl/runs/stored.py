@@ -32,6 +32,21 @@ def open_config(
     return config
 
 
+def runs_in(
+    folder: Folder, config: Config, trust: bool, given: Mapping[str, Any]
+) -> list[tuple[Folder, Config]]:
+    """The run that `open_config` has opened, or for a list of seeds each seed's."""
+    if isinstance(config.seed, int):
+        return [(folder, config)]
+    for seed in config.seed:
+        if not folder.of_seed(seed).holds_run():
+            raise UserError(
+                f"Seed {seed} of {folder.path} has not started. Wait for it, resume the run, or "
+                "name the subfolder of a seed that has."
+            )
+    return [(own, open_config(own, trust, given)) for own in map(folder.of_seed, config.seed)]
+
+
 def code_to_use(
     source: Path,
     stored: Table,

@@ -66,12 +66,17 @@ def test_a_list_of_seeds_trains_each_in_its_own_folder(duel_run, tmp_path):
     assert (same.path, other.path) == (tmp_path / "seed-0", tmp_path / "seed-1")
     assert without_clock(same) == without_clock(duel_run)
     assert without_clock(other)[0] != without_clock(duel_run)[0]
+    loaded = popmarl.load(tmp_path, trust=True)
+    assert [(run.path, run.config.seed) for run in loaded] == [(same.path, 0), (other.path, 1)]
     with pytest.raises(UserError, match="one run per seed"):
-        popmarl.load(tmp_path, trust=True)
+        popmarl.evaluate(tmp_path, trust=True)
     before = contents(tmp_path)
     with pytest.raises(UserError, match="already taken"):
         resume_folder(tmp_path, {"steps": 40}, trust=True)
     assert contents(tmp_path) == before
+    shutil.rmtree(other.path)
+    with pytest.raises(UserError, match=r"Seed 1 of .* has not started"):
+        popmarl.load(tmp_path, trust=True)
 
 
 def test_a_run_without_checkpoints_starts_again_and_keeps_its_old_logs(duel_run, tmp_path):

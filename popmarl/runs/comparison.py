@@ -2,7 +2,9 @@
 
 import itertools
 import math
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -18,7 +20,25 @@ _NOT_THE_METHOD = ("seed", "devices", "log", "checkpoint")
 
 def methods(runs: Sequence[Trained]) -> list[list[int]]:
     """The runs of each method, by their place."""
-    return alike([method_of(to_table(run.config), run.config) for run in runs])
+    groups = alike([method_of(to_table(run.config), run.config) for run in runs])
+    return independent(groups, [(run.path, run.config.seed) for run in runs])
+
+
+def independent(groups: list[list[int]], runs: Sequence[tuple[Path, object]]) -> list[list[int]]:
+    """Each method's first run of each seed. A copy would narrow the interval and add nothing."""
+    kept = []
+    for group in groups:
+        by_seed: dict[object, int] = {}
+        for place in group:
+            path, seed = runs[place]
+            if (first := by_seed.setdefault(seed, place)) != place:
+                warnings.warn(
+                    f"{path} has the settings and the seed of {runs[first][0]}, so comparisons "
+                    "leave it out.",
+                    stacklevel=2,
+                )
+        kept.append(list(by_seed.values()))
+    return kept
 
 
 def compare(names: Sequence[str], groups: Sequence[list[int]], scores: np.ndarray) -> list[Table]:

@@ -115,6 +115,7 @@ class Component:
     selector: str
     named: Any = field(compare=False, repr=False)  # the name, factory or object as it was given
     built: Any = field(compare=False, repr=False)
+    given: Table | None = field(default=None, compare=False, repr=False)  # before any defaults
 
 
 def as_table(setting: object, selector: str = "name") -> Table:

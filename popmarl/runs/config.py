@@ -198,10 +198,15 @@ def round_steps(config: Config) -> int:
 
 
 def to_table(value: Any, *, with_code: bool = False, derived: bool = True) -> Any:
-    """Settings as plain tables. `with_code` keeps what can't be stored, such as objects."""
+    """Settings as plain tables. `with_code` keeps what can't be stored, such as objects.
+
+    Without `derived`, what followed from the game or the steps is left open again.
+    """
     if isinstance(value, Distributed):
         return to_table(vars(value)) if with_code else None
-    if isinstance(value, Component):
+    if isinstance(value, Component) and value.given is not None and not derived:
+        value = value.given
+    elif isinstance(value, Component):
         value = {value.selector: value.named if with_code else value.name, **value.options}
     elif isinstance(value, _TABLES):
         value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}

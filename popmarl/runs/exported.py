@@ -11,7 +11,7 @@ from popmarl.runs.devices import claim_cores
 from popmarl.runs.layering import overlay
 from popmarl.runs.players import Policy
 from popmarl.runs.resolve import make_env
-from popmarl.runs.stored import code_to_use, warn_of_other_rules
+from popmarl.runs.stored import code_to_use, require_only_code, warn_of_other_rules
 
 
 def open_policy(
@@ -20,6 +20,7 @@ def open_policy(
     """Only the learner is built, so a game of the user's own is not needed."""
     claim_cores()
     team, about = policy_file.read_about(path)
+    require_only_code(path, about, given)
     stored = overlay({}, {"learner": about["learner"]})
     advice = "Pass it again, to popmarl.load_policy"
     table = overlay(overlay(stored, code_to_use(path, stored, trust, given, code, advice)), given)

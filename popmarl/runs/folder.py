@@ -27,6 +27,8 @@ def sweep_run_id() -> str | None:
 
 class Folder:
     def __init__(self, path: str | Path) -> None:
+        if not isinstance(path, str | os.PathLike):
+            raise UserError(f"{path!r} is not a folder's name. Give a path, such as run.path.")
         self.path = Path(path).expanduser()
         self.config_file = self.path / "config.toml"
         self.record_file = self.path / "run.json"

@@ -52,8 +52,7 @@ def _nested(table: Mapping[str, Any], prefix: str) -> Table:
     nested: Table = {}
     for dotted, value in table.items():
         key, dot, rest = str(dotted).partition(".")
-        value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
-        value = {rest: value} if dot else value
+        value = {rest: value} if dot else _without_numpy(value)
         if selector := selector_at(prefix + key):
             value = as_table(value, selector)
         if isinstance(value, Mapping):
@@ -62,6 +61,12 @@ def _nested(table: Mapping[str, Any], prefix: str) -> Table:
             value = _joined(earlier, value)
         nested[key] = value
     return nested
+
+
+def _without_numpy(value: Any) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)(x.item() if isinstance(x, np.generic) else x for x in value)
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
 
 
 def _joined(first: Table, second: Table) -> Table:

@@ -21,18 +21,26 @@ from popmarl.runs.footprint import footprint, require_room
 from popmarl.runs.journal import check_names
 from popmarl.runs.origins import origins
 from popmarl.runs.progress import say
+from popmarl.runs.stored import require_own
 from popmarl.runs.trainer import first_key
 from popmarl.runs.writing_up import writing_up
 from popmarl.training.round import Rounds
 
 
-def rounds_done(folder: Folder, config: Config) -> int:
+def _rounds_done(folder: Folder, config: Config) -> int:
     """The rounds that are saved in `folder`. Settings that ask for fewer are refused."""
     done = checkpoints.latest(folder.checkpoints) or 0
     if done > rounds_in(config, config.steps):
         taken = done * round_steps(config)
         raise UserError(f"{folder.path} has already taken {taken} steps. Raise steps.")
     return done
+
+
+def require_continuable(folder: Folder, config: Config) -> None:
+    """If `folder` holds a run, it must be this one, and not past its end."""
+    if folder.holds_run():
+        require_own(folder, config)
+        _rounds_done(folder, config)
 
 
 def require_agreement(folder: Folder, config: Config) -> None:
@@ -65,6 +73,8 @@ def train_in(
     rounds = make_rounds(config, None if done else origins(config, trust))
     if config.pbt.enabled and rounds.trials:
         _warn_of_idle_pbt(rounds.trials.league)
+    if not done:
+        _warn_of_short_horizon(config)
     cluster.lead(lambda: tracking.check(config))
 
     # Tracing finds the last kinds of mistake, so it comes before anything is written or compiled.
@@ -104,7 +114,7 @@ def train_in(
     if config.log.profile:
         say(console, f"The profile of a round is in {folder.profile}.")
     if signal:
-        taken = cluster.lead(lambda: rounds_done(folder, config)) * steps
+        taken = cluster.lead(lambda: _rounds_done(folder, config)) * steps
         raise Interrupted(signal, f"Stopped and saved after {taken:,} steps. {to_resume}")
     return True
 
@@ -114,8 +124,18 @@ def _lock_and_check(folder: Folder, config: Config) -> int:
     if not folder.holds_run():
         return 0
     folder.lock()
-    rounds_done(folder, config)
+    require_continuable(folder, config)
     return checkpoints.latest_sound(folder.checkpoints) or 0
+
+
+def _warn_of_short_horizon(config: Config) -> None:
+    """A run's `config.toml` fixes it, so it stays behind when a copy is given more steps."""
+    if config.horizon and 2 * config.horizon <= config.steps:
+        warnings.warn(
+            f"horizon is {config.horizon:,}, so schedules end early in these {config.steps:,} "
+            f"steps. If it is left from a shorter run, set horizon={config.steps}.",
+            stacklevel=2,
+        )
 
 
 def _warn_of_idle_pbt(league: League) -> None:

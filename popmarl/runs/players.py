@@ -20,6 +20,7 @@ from popmarl.learners.protocol import Player
 from popmarl.networks.torsos import Entity
 from popmarl.runs import files, policy_file
 from popmarl.runs.sources import Table
+from popmarl.runs.validation import require_key
 from popmarl.spaces import Team
 from popmarl.training.acting import Seat, weightless
 
@@ -44,6 +45,7 @@ class Policy:
 
         A bare view, with any leading axes, stands for agents that are free to do anything.
         """
+        require_key(key)
         acted: tuple[Array, Tree] = self._compiled(self.params, observation, key, memory, greedy)
         return acted
 
@@ -56,6 +58,10 @@ class Policy:
         path = files.destination(path, "policy.safetensors", replace=False)
         policy_file.write(path, self.team, self.params, self._about)
         return path
+
+    def __getstate__(self) -> dict[str, Any]:
+        """So that it can be sent to another process, also after it has acted."""
+        return {name: value for name, value in vars(self).items() if name != "_compiled"}
 
     @functools.cached_property
     def _compiled(self) -> Any:
@@ -72,7 +78,13 @@ def _as_observation(policy: Policy, seen: Any) -> Observation:
     team = policy.team
     if isinstance(seen, dict):
         raise UserError(f"A policy takes its own team's observation. Pass seen[{team.name!r}].")
-    view = seen.view if isinstance(seen, Observation) else jnp.asarray(seen)
+    try:
+        view = seen.view if isinstance(seen, Observation) else jnp.asarray(seen)
+    except (TypeError, ValueError):
+        raise UserError(
+            f"A policy takes an Observation or an array of views, and this {type(seen).__name__} "
+            "is neither. Pass the view alone."
+        ) from None
     shape = tuple(team.view.shape)
     leading = view.shape[: view.ndim - len(shape)]
     if not _reads(policy, view.shape[len(leading) :], team.view.entities):

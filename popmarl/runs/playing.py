@@ -12,7 +12,7 @@ from popmarl.errors import UserError, option, unknown
 from popmarl.runs import addresses, exported, files, replays, scores, who
 from popmarl.runs.components import ENVS, is_users_code, label
 from popmarl.runs.folder import Folder
-from popmarl.runs.players import Lineup, matchups, weightless_lineup
+from popmarl.runs.players import Lineup, Policy, matchups, weightless_lineup
 from popmarl.runs.resolve import make_env
 from popmarl.runs.sources import Table
 from popmarl.runs.trained import Trained
@@ -111,6 +111,8 @@ def stage(target: Any, options: Mapping[str, Any], trust: bool) -> tuple[Env, wh
     """The environment to play in, and who plays there by default."""
     if "name" in options:
         raise UserError("env.name can't be set here. Name the environment in place of the run.")
+    if isinstance(target, Policy):
+        raise UserError("A Policy is not a game. Name one first, and pass this as `policy`.")
     if isinstance(target, str | Path) and target not in ENVS.built_in:
         if policies := addresses.policy_files(target):
             return exported.open_env(policies[0], trust, options), target

@@ -18,11 +18,11 @@ from popmarl.runs.config import Config, require_config
 from popmarl.runs.files import needing_room
 from popmarl.runs.folder import Folder
 from popmarl.runs.journal import read_log
-from popmarl.runs.loop import require_agreement, rounds_done, train_in
+from popmarl.runs.loop import require_agreement, require_continuable, train_in
 from popmarl.runs.progress import say
 from popmarl.runs.replays import Episode
 from popmarl.runs.sources import Table
-from popmarl.runs.stored import changed, code_in, open_config, require_same, runs_in
+from popmarl.runs.stored import changed, code_in, open_config, repeated, require_only_code, runs_in
 from popmarl.runs.trained import Trained
 
 
@@ -34,6 +34,7 @@ class Run(Trained):
 
     def metrics(self) -> list[Table]:
         """The rows of `metrics.jsonl`."""
+        self._folder.record()  # a folder that is gone is not a run without rows
         return read_log(self._folder.metrics_file)
 
     def evaluate(self, **options: Any) -> Table:
@@ -48,10 +49,15 @@ class Run(Trained):
         """Ratings, from a round robin over this run's players and those of the others."""
         return ratings.league(self, *others, **options)
 
-    def resume(self, **overrides: Any) -> "Run":
+    def resume(self, *, trust: bool = False, **overrides: Any) -> "Run":
         """Train on. What `popmarl resume` may change, such as the total of `steps`, may change."""
-        run: Run = _train_all(Folder(self.path), changed(self.config, overrides), trust=False)
-        return run
+        config = changed(self._folder, self.config, overrides)
+        try:
+            _train_all(self._folder, config, trust)
+        finally:
+            self._forget()
+        self.config = config
+        return self
 
 
 def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Any:
@@ -60,6 +66,7 @@ def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Any:
     A run that used your own code needs it again, as in `env=MyEnv`, or `trust`.
     """
     folder = Folder(path)
+    require_only_code(folder.path, folder.settings(), code)
     config = open_config(folder, trust, code)
     runs = [Run(*run) for run in runs_in(folder, config, trust, code)]
     return runs[0] if isinstance(config.seed, int) else runs
@@ -85,7 +92,7 @@ def train(
         out = Path("runs", cluster.exchange(name)[0])
     folder = Folder(out)
     if resume and folder.holds_run():
-        require_same(folder, config)
+        config = repeated(folder, config)
     else:
         folder.require_unused()
     return _train_all(folder, config, trust)
@@ -104,7 +111,7 @@ def _train_all(folder: Folder, config: Config, trust: bool) -> Any:
         return _train_one(folder, config, trust, to_resume)
     leagues = [(folder.of_seed(s), dataclasses.replace(config, seed=s)) for s in config.seed]
     for league in leagues:  # refuse before any settings are stored
-        rounds_done(*league)
+        require_continuable(*league)
     cluster.lead(lambda: tracking.check(config))
 
     def claim() -> None:

@@ -1,6 +1,7 @@
 """The settings of a stored run: opening them safely, and what may change."""
 
 import fnmatch
+import tomllib
 import warnings
 from collections.abc import Mapping
 from pathlib import Path
@@ -96,16 +97,36 @@ def _users_code(settings: Mapping[str, Any]) -> Table:
     }
 
 
-def changed(config: Config, overrides: Mapping[str, Any]) -> Config:
-    """The settings of a run that has started, with the changes that `resume` allows."""
-    return _require_resumable(
-        to_table(config), resolve(to_table(config, with_code=True), overrides, join=True)
-    )
+def require_only_code(source: Path, stored: Table, given: Mapping[str, Any]) -> None:
+    """Beside the user's code, `given` may only repeat what is stored."""
+    known, code = dict(flatten(stored)), _users_code(given)
+    for key, value in flatten(overlay({}, given)):
+        if key not in code and known.get(key) not in (to_table(value), label(value)):
+            raise UserError(
+                f"{key} can't be set in opening {source}. Pass only your own code again, as in "
+                "env=MyEnv or learner=MyLearner."
+            )
+
+
+def changed(folder: Folder, config: Config, overrides: Mapping[str, Any]) -> Config:
+    """The settings of a run that has started, with the changes that `resume` allows.
+
+    `config` brings the code. The folder has the last word on what an earlier resume changed.
+    """
+    require_own(folder, config)
+    stored = folder.settings()
+    latest = {key: value for key, value in flatten(stored) if _is_resumable(key)}
+    layers = to_table(config, with_code=True), latest, overrides
+    return _require_resumable(stored, resolve(*layers, join=True))
+
+
+def _is_resumable(key: str) -> bool:
+    return any(fnmatch.fnmatchcase(key, pattern) for pattern in _RESUMABLE)
 
 
 def _require_resumable(stored: Table, config: Config) -> Config:
     for key, was, now in _differences(stored, config):
-        if not any(fnmatch.fnmatchcase(key, pattern) for pattern in _RESUMABLE):
+        if not _is_resumable(key):
             raise UserError(
                 f"{key} can't change from {was!r} to {now!r} in a run that has started. Only "
                 "steps, devices, distributed, log and checkpoint can. Train a new run instead."
@@ -113,15 +134,40 @@ def _require_resumable(stored: Table, config: Config) -> Config:
     return config
 
 
-def require_same(folder: Folder, config: Config) -> None:
-    """Refuse to continue a run under settings other than its own."""
+def require_own(folder: Folder, config: Config) -> None:
+    """Refuse a folder in which another run has taken the place of this one."""
     for key, was, now in _differences(folder.settings(), config):
+        if not _is_resumable(key):
+            raise UserError(
+                f"{folder.path} now holds another run, with {key} = {was!r} and not {now!r}. "
+                "Move it away, or load and resume it by itself."
+            )
+
+
+def repeated(folder: Folder, config: Config) -> Config:
+    """The settings to continue a run with, which must be its own.
+
+    A frozen team's learner was read from its source, which may be gone by now.
+    """
+    stored = folder.settings()
+    learners = {
+        f"teams.{name}.learner": table
+        for name, team in config.teams.items()
+        if team.frozen and team.learner is None
+        if (table := stored.get("teams", {}).get(name, {}).get("learner"))
+    }
+    if learners and not _users_code(learners):
+        config = resolve(to_table(config, with_code=True), learners)
+    for key, was, now in _differences(stored, config):
         raise UserError(
             f"{folder.path} was trained with {key} = {was!r}, not {now!r}. Repeat its settings, "
             f"use `popmarl resume`, or choose another {option('out')}."
         )
+    return config
 
 
 def _differences(stored: Table, config: Config) -> list[tuple[str, Any, Any]]:
-    old, new = dict(flatten(stored)), dict(flatten(to_table(config)))
-    return [(key, old.get(key), new.get(key)) for key in new | old if old.get(key) != new.get(key)]
+    """Both as a file holds them. NaN is unequal to itself, but is written the same."""
+    old, new = dict(flatten(stored)), dict(flatten(tomllib.loads(config.to_toml())))
+    pairs = ((key, old.get(key), new.get(key)) for key in new | old)
+    return [(key, was, now) for key, was, now in pairs if was != now and repr(was) != repr(now)]

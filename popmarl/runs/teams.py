@@ -17,7 +17,8 @@ from popmarl.training.acting import WEIGHTLESS
 def build_learner(env: Component, table: Table, key: str) -> Component:
     defaults = pair_defaults(env.name, components.label(table["name"]))
     defaults.pop("steps", None)
-    return components.build(LEARNERS, overlay_component(defaults, table), key)
+    learner = components.build(LEARNERS, overlay_component(defaults, table), key)
+    return replace(learner, given=to_table(table, with_code=True))
 
 
 def build_teams(env: Component, shared: Component, table: object) -> dict[str, TeamSettings]:
@@ -35,7 +36,7 @@ def build_teams(env: Component, shared: Component, table: object) -> dict[str, T
             learner = build_learner(env, table, f"teams.{name}.learner")
             if learner.name == shared.name:
                 learner = replace(learner, options=_only_set(learner.options, own))
-            team = replace(team, learner=learner)
+            team = replace(team, learner=replace(learner, given=to_table(own, with_code=True)))
         teams[name] = team
     return teams
 

@@ -29,6 +29,7 @@ from popmarl.runs.folder import Folder
 from popmarl.runs.layering import overlay_component
 from popmarl.runs.players import Lineup, Policy
 from popmarl.runs.sources import Table
+from popmarl.runs.stored import require_own
 from popmarl.training.round import State
 
 _RANKING_SEED = 2**32 - 1  # not a seed that anyone would evaluate the winner on
@@ -36,7 +37,7 @@ _RANKING_CAP = 10_000  # steps; a policy that idles in safety must not hold up e
 
 
 class Trained:
-    """A run as it stood at its newest checkpoint."""
+    """A run as it stood at its newest checkpoint, when that was first needed."""
 
     def __init__(self, folder: Folder, config: Config) -> None:
         if not isinstance(config.seed, int):
@@ -78,7 +79,9 @@ class Trained:
             raise unknown("team", team, lineup)
         if "@" not in str(member):
             return lineup[team][self._number(team, member)]
-        if member not in (snapshots := snapshots_of(self, team)):
+        if not (snapshots := snapshots_of(self, team)):
+            raise UserError(f"{self.path} has no snapshots. Give 'best' or a member's number.")
+        if member not in snapshots:
             raise unknown("snapshot", member, snapshots)
         return snapshots[str(member)]
 
@@ -93,8 +96,14 @@ class Trained:
             )
         return int(member)
 
+    def _forget(self) -> None:
+        """Read the newest checkpoint again, when it is next needed."""
+        for cached in ("_state", "_lineup", "_scores"):
+            vars(self).pop(cached, None)
+
     @functools.cached_property
     def _state(self) -> State:
+        require_own(self._folder, self.config)
         rounds = make_rounds(self.config, own_device=True)
         shapes = _without_replay(jax.eval_shape(lambda: rounds.init(jax.random.key(0))))
         if state := checkpoints.restore_latest(self._folder.checkpoints, shapes):

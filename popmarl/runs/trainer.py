@@ -7,6 +7,7 @@ from popmarl.errors import UserError
 from popmarl.runs.assembly import make_rounds
 from popmarl.runs.config import Config, require_config
 from popmarl.runs.origins import origins
+from popmarl.runs.validation import require_key
 from popmarl.training.round import Report, State
 
 
@@ -27,7 +28,8 @@ class Trainer:
 
     def init(self, key: Array | None = None) -> State:
         """The state before the first round. The key defaults to that of the `seed` setting."""
-        state: State = self._init(first_key(self._config) if key is None else key)
+        require_key(key := first_key(self._config) if key is None else key)
+        state: State = self._init(key)
         return state
 
     def round(self, state: State) -> tuple[State, Report]:

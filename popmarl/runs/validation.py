@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
+from popmarl.batching import is_key
 from popmarl.errors import UserError, unknown
 from popmarl.settings import as_spelled
 
@@ -40,6 +41,15 @@ def require_table(value: object, key: str) -> dict[str, Any]:
             f"Write {key}.KEY=VALUE."
         )
     return dict(value)
+
+
+def require_key(key: Any) -> None:
+    """One key of JAX's, of the new kind or the old."""
+    is_array = hasattr(key, "dtype")
+    if not (
+        is_array and (key.ndim == 0 if is_key(key) else key.dtype == "uint32" and key.ndim == 1)
+    ):
+        raise UserError(f"{reprlib.repr(key)} is not one random key. Give jax.random.key(seed).")
 
 
 def _as_meant(kind: Any, given: object, prefix: str) -> dict[str, Any]:

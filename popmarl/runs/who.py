@@ -9,7 +9,7 @@ from popmarl.runs import addresses
 from popmarl.runs.exported import open_policy
 from popmarl.runs.folder import Folder
 from popmarl.runs.players import Lineup, Policy, weightless_lineup
-from popmarl.runs.stored import open_config
+from popmarl.runs.stored import open_config, require_only_code
 from popmarl.runs.trained import Trained, lineup_of
 from popmarl.training.acting import WEIGHTLESS
 
@@ -18,6 +18,7 @@ Who: TypeAlias = str | Path | Trained | Policy
 
 def open_run(path: str | Path, trust: bool, **code: Any) -> Trained:
     folder = Folder(path)
+    require_only_code(folder.path, folder.settings(), code)
     return Trained(folder, open_config(folder, trust, code))
 
 
@@ -26,6 +27,8 @@ def load_policy(who: str | Path, /, *, trust: bool = False, **code: Any) -> Poli
 
     A policy of your own learner or torso needs that again, as in `learner=MyLearner`, or `trust`.
     """
+    if isinstance(who, Trained):
+        raise UserError(f"{who} is open already. Call its policy(team, member).")
     if who in WEIGHTLESS:
         raise UserError(f"{who} has no weights. Name a trained player, as in DIR:hiders/best.")
     if files := addresses.policy_files(who):

@@ -1,4 +1,5 @@
 import json
+import pickle
 import sys
 
 import gymnasium
@@ -76,6 +77,24 @@ def test_a_policy_plays_in_a_plain_loop_on_bare_views_and_compiles_once(tmp_path
     assert memory.any()
     with pytest.raises(UserError, match=r"end in the shape \(4,\)"):
         policy.act(np.zeros(3), KEY)
+    with pytest.raises(UserError, match="Pass the view alone"):
+        policy.act(env.reset(), KEY)
+    for key in (0, None, jax.random.split(KEY)):
+        with pytest.raises(UserError, match="not one random key"):
+            policy.act(view, key)
+    sent = pickle.loads(pickle.dumps(policy))
+    assert sent.act(view, jax.random.PRNGKey(0))[0] == policy.act(view, KEY)[0]
+
+
+def test_opening_a_policy_takes_code_and_changes_no_setting(file, tiny_run):
+    for setting in ({"member": 0}, {"learner": {"network": {"activation": "tanh"}}}):
+        for who in (file, f"{tiny_run.path}:hiders/1"):
+            with pytest.raises(UserError, match="Pass only your own code"):
+                load_policy(who, **setting)
+    with pytest.raises(UserError, match="Call its policy"):
+        load_policy(tiny_run)
+    with pytest.raises(UserError, match="A Policy is not a game"):
+        popmarl.evaluate(load_policy(file))
 
 
 def test_only_the_learners_code_is_needed_and_none_is_imported_without_trust(duel_run, tmp_path):

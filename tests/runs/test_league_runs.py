@@ -11,6 +11,10 @@ from popmarl import UserError, configure, train
 from popmarl.batching import by_name
 from popmarl.runs import comparison, round_robin
 from popmarl.runs.entrants import entrants
+from popmarl.runs.folder import Folder
+from popmarl.runs.reports import groups
+from popmarl.runs.reports.records import Record
+from popmarl.runs.stored import repeated
 from tests.runs.test_training import without_clock
 from tests.toys import Habit
 
@@ -99,6 +103,22 @@ def test_a_snapshot_plays_under_the_name_that_the_league_gives_it(kuhn_run):
     assert scores["teams"]["first"]["return_mean"] == pytest.approx(1 / 8, abs=0.03)
     with pytest.raises(UserError, match="Unknown snapshot '0@1'"):
         kuhn_run.policy("first", "0@1")
+
+
+def test_a_requeued_command_outlives_the_source_of_its_frozen_team(kuhn_run, tmp_path):
+    source = shutil.copytree(kuhn_run.path, tmp_path / "source")
+    teams = {"first": {"init_from": source, "frozen": True}}
+    (folder := Folder(tmp_path / "run")).claim(first := configure("kuhn-poker", teams=teams), [])
+    shutil.rmtree(source)
+    assert repeated(folder, configure("kuhn-poker", teams=teams)).to_toml() == first.to_toml()
+
+
+def test_a_copy_of_a_run_is_not_a_second_seed(kuhn_run, tmp_path):
+    runs = [kuhn_run, popmarl.load(shutil.copytree(kuhn_run.path, tmp_path / "copy"))]
+    with pytest.warns(UserWarning, match="copy has the settings and the seed of"):
+        assert comparison.methods(runs) == [[0]]
+    with pytest.warns(UserWarning, match="copy has the settings and the seed of"):
+        assert list(map(len, groups.grouped([Record(run, False) for run in runs]))) == [1]
 
 
 @pytest.mark.slow

@@ -196,6 +196,22 @@ def test_steps_and_the_horizon_follow_the_pair_unless_they_are_set():
     ]
 
 
+@pytest.mark.parametrize("learner", ["ppo", "dqn"])
+def test_another_game_brings_its_own_defaults_and_keeps_what_was_set(learner):
+    chosen = {"learner": {"name": learner, "learning_rate": 1e-3}}
+    assert configure(configure(env="cartpole", **chosen), env="breakout") == configure(
+        env="breakout", **chosen
+    )
+    chosen = {"teams.first.learner": chosen["learner"] | {"num_envs": 8}}
+    assert configure(configure(env="matrix", **chosen), env="kuhn_poker") == configure(
+        env="kuhn_poker", **chosen
+    )
+
+
+def test_a_list_may_hold_numpys_numbers():
+    assert configure(env="cartpole", seed=list(np.arange(2))).seed == (0, 1)
+
+
 def test_minatar_dqn_is_the_published_recipe():
     config = configure("minatar-dqn")
     recipe = {"num_envs": 1, "rollout_length": 1, "gradient_steps": 1, "batch_size": 32}

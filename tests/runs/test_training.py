@@ -3,6 +3,7 @@ import logging
 import os
 import shutil
 import signal
+import warnings
 
 import jax
 import numpy as np
@@ -15,6 +16,7 @@ from popmarl.runs import checkpoints, loop
 from popmarl.runs.folder import Folder
 from popmarl.runs.journal import Journal
 from popmarl.runs.run import resume_folder
+from popmarl.runs.stored import repeated
 from popmarl.training.averages import Average
 from popmarl.training.round import Report
 from tests.toys import SMALL_PPO, Counter, Duel, Errand, Ticker, duel
@@ -127,7 +129,9 @@ def test_a_finished_run_trains_on_to_a_new_total_on_other_devices(duel_run, tmp_
 
 def test_a_state_with_random_keys_in_it_resumes(tmp_path):
     run = train(configure(env=Errand, learner=SMALL_PPO, steps=40, population=1), tmp_path)
-    assert run.resume(steps=80).steps == 80
+    stale = popmarl.load(tmp_path, env=Errand)
+    assert (run.steps, run.resume(steps=80).steps, run.steps) == (40, 80, 80)
+    assert stale.resume().config.steps == 80
     assert run.policy().team.name == "player"
     assert run.rollout()[0].rewards["player"].shape == (4, 2)
 
@@ -150,6 +154,55 @@ def test_a_run_is_never_overwritten(duel_run, tmp_path):
         with pytest.raises(UserError, match="not an empty folder"):
             train(duel_run.config, out, resume=True)
     assert contents(tmp_path) == {tmp_path / "notes.txt": b"mine"}
+
+
+def test_a_run_that_has_taken_the_place_of_another_keeps_its_settings(duel_run, tmp_path):
+    config = configure(duel_run.config, seed=[0])
+    Folder(tmp_path).claim(config, [])
+    path = shutil.copytree(duel_run.path, tmp_path / "seed-0")
+    earlier = popmarl.load(path, trust=True)
+    (path / "config.toml").write_text(configure(duel_run.config, learner={"epochs": 2}).to_toml())
+    before = contents(tmp_path)
+    for attempt in (
+        earlier.resume,
+        earlier.members,
+        lambda: train(config, tmp_path, resume=True),
+        lambda: resume_folder(tmp_path, {"steps": 1000}, trust=True),
+    ):
+        with pytest.raises(UserError, match=r"another run, with learner\.epochs = 2 and not 1"):
+            attempt()
+    assert contents(tmp_path) == before
+
+
+def test_a_run_whose_folder_has_moved_says_so_and_does_not_start_again(duel_run, tmp_path):
+    run = popmarl.load(shutil.copytree(duel_run.path, tmp_path / "here"), trust=True)
+    run.path.rename(tmp_path / "there")
+    for attempt in (run.resume, run.metrics, run.members):
+        with pytest.raises(UserError, match="here doesn't exist"):
+            attempt()
+    assert not run.path.exists()
+
+
+def test_options_that_a_file_cannot_hold_exactly_are_still_the_runs_own(tmp_path):
+    config = configure(env={"name": lambda **_: Duel(), "text": "a\r\nb", "unset": float("nan")})
+    (folder := Folder(tmp_path)).claim(config, [])
+    assert repeated(folder, config) is config
+
+
+def test_a_new_run_is_warned_of_a_horizon_that_is_left_from_a_shorter_one(duel_run, tmp_path):
+    config = configure(duel_run.path / "config.toml", steps=4800)
+    with warnings.catch_warnings(action="error"), pytest.raises(UserWarning, match="horizon=4800"):
+        train(config, tmp_path / "run")
+    assert configure(config, horizon=None).horizon == 4800
+
+
+def test_opening_a_run_takes_code_and_changes_no_setting(duel_run):
+    assert popmarl.load(duel_run.path, env=Duel, learner="PPO").config == duel_run.config
+    for setting in ({"steps": 9999}, {"trsut": True}):
+        with pytest.raises(UserError, match="Pass only your own code"):
+            popmarl.load(duel_run.path, env=Duel, **setting)
+    with pytest.raises(UserError, match="not a folder's name"):
+        popmarl.load(duel_run)
 
 
 @pytest.mark.parametrize(

@@ -208,6 +208,15 @@ def test_another_game_brings_its_own_defaults_and_keeps_what_was_set(learner):
     )
 
 
+def test_settings_that_are_accepted_can_be_read_back(tmp_path):
+    payoffs = -1e-5 * np.random.default_rng(0).random((256, 256))
+    config = configure(env={"name": "games/matrix", "payoffs": payoffs})
+    (tmp_path / "config.toml").write_text(config.to_toml())
+    assert configure(tmp_path / "config.toml") == config
+    with pytest.raises(UserError, match="the limit for a stored run"):
+        configure(env={"name": lambda text: Duel(), "text": "é" * (MAX_FILE_BYTES // 2)})
+
+
 def test_a_list_may_hold_numpys_numbers():
     assert configure(env="cartpole", seed=list(np.arange(2))).seed == (0, 1)
 
@@ -353,7 +362,7 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one(saved, tmp_path):
     [
         (b"seed = 1\nsteps = = 2\n", "line 2"),
         (TEXT.encode("cp1252"), "Save it as UTF-8"),
-        (b"#" * (MAX_FILE_BYTES + 1), "over 1 MiB"),
+        (b"#" * (MAX_FILE_BYTES + 1), "over 4 MiB"),
         (b"a = " + b"[" * 5000, "nested too deeply"),
         (b"a" + b".a" * 500_000 + b" = 1", "at most 16 levels"),
         (b'seed = 1\nname = "' + b'\\"' * 500_000, "line 2"),

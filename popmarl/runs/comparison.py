@@ -2,17 +2,15 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.players import alike
 from popmarl.runs.sources import Table
-from popmarl.runs.stored import code_in
 from popmarl.runs.trained import Trained
+from popmarl.runs.trust import code_in
 
 CONFIDENCE = 0.95
 _NOT_THE_METHOD = ("seed", "devices", "log", "checkpoint")
@@ -20,25 +18,17 @@ _NOT_THE_METHOD = ("seed", "devices", "log", "checkpoint")
 
 def methods(runs: Sequence[Trained]) -> list[list[int]]:
     """The runs of each method, by their place."""
-    groups = alike([method_of(to_table(run.config), run.config) for run in runs])
-    return independent(groups, [(run.path, run.config.seed) for run in runs])
+    settings = [method_of(to_table(run.config), run.config) for run in runs]
+    return by_method(settings, [run.config.seed for run in runs])
 
 
-def independent(groups: list[list[int]], runs: Sequence[tuple[Path, object]]) -> list[list[int]]:
-    """Each method's first run of each seed. A copy would narrow the interval and add nothing."""
-    kept = []
-    for group in groups:
-        by_seed: dict[object, int] = {}
-        for place in group:
-            path, seed = runs[place]
-            if (first := by_seed.setdefault(seed, place)) != place:
-                warnings.warn(
-                    f"{path} has the settings and the seed of {runs[first][0]}, so comparisons "
-                    "leave it out.",
-                    stacklevel=2,
-                )
-        kept.append(list(by_seed.values()))
-    return kept
+def by_method(settings: Sequence[Table], seeds: Sequence[object]) -> list[list[int]]:
+    """The places of equal settings. A seed that comes again starts another method.
+
+    It is a copy, which would narrow the interval and add nothing, or its code has changed.
+    """
+    runs = list(zip(settings, seeds, strict=True))
+    return alike([(run[0], runs[:place].count(run)) for place, run in enumerate(runs)])
 
 
 def compare(names: Sequence[str], groups: Sequence[list[int]], scores: np.ndarray) -> list[Table]:
@@ -69,7 +59,7 @@ def _interval(table: np.ndarray) -> list[float] | None:
 
 
 def method_of(settings: Table, config: Config | None) -> Table:
-    """What the runs of one method share. An object's label says nothing of its options."""
+    """What the runs of one method share. An object's or a closure's label hides its options."""
     table = {key: value for key, value in settings.items() if key not in _NOT_THE_METHOD}
     code = code_in(config) if config else {}
-    return table | {name: x for name, x in code.items() if name.startswith("<")}
+    return table | {name: x for name, x in code.items() if "<" in name}

@@ -14,8 +14,9 @@ from popmarl.runs import addresses
 from popmarl.runs.config import Config, learner_setting, players
 from popmarl.runs.exported import open_policy
 from popmarl.runs.players import Policy, is_finite, seat
-from popmarl.runs.stored import code_in, open_config
+from popmarl.runs.stored import open_config
 from popmarl.runs.trained import Trained, weights_in
+from popmarl.runs.trust import code_in
 from popmarl.spaces import Team
 from popmarl.training.acting import WEIGHTLESS
 from popmarl.training.population import Origin

@@ -22,8 +22,9 @@ from popmarl.runs.loop import require_agreement, require_continuable, train_in
 from popmarl.runs.progress import say
 from popmarl.runs.replays import Episode
 from popmarl.runs.sources import Table
-from popmarl.runs.stored import changed, code_in, open_config, repeated, require_only_code, runs_in
+from popmarl.runs.stored import changed, open_config, open_unchanged, repeated, require_own, runs_in
 from popmarl.runs.trained import Trained
+from popmarl.runs.trust import code_in
 
 
 class Run(Trained):
@@ -34,7 +35,7 @@ class Run(Trained):
 
     def metrics(self) -> list[Table]:
         """The rows of `metrics.jsonl`."""
-        self._folder.record()  # a folder that is gone is not a run without rows
+        require_own(self._folder, self.config)
         return read_log(self._folder.metrics_file)
 
     def evaluate(self, **options: Any) -> Table:
@@ -66,8 +67,7 @@ def load(path: str | Path, /, *, trust: bool = False, **code: Any) -> Any:
     A run that used your own code needs it again, as in `env=MyEnv`, or `trust`.
     """
     folder = Folder(path)
-    require_only_code(folder.path, folder.settings(), code)
-    config = open_config(folder, trust, code)
+    config = open_unchanged(folder, trust, code)
     runs = [Run(*run) for run in runs_in(folder, config, trust, code)]
     return runs[0] if isinstance(config.seed, int) else runs
 

@@ -1,4 +1,4 @@
-"""The settings of a stored run: opening them safely, and what may change."""
+"""The settings of a stored run: opening them, and what may change."""
 
 import fnmatch
 import tomllib
@@ -7,13 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import tomli_w
+
 from popmarl.errors import UserError, option
-from popmarl.runs.components import is_users_code, label
 from popmarl.runs.config import Config, to_table
 from popmarl.runs.folder import Folder
-from popmarl.runs.layering import flatten, overlay, selector_at
+from popmarl.runs.layering import flatten, overlay
 from popmarl.runs.resolve import resolve
 from popmarl.runs.sources import Table
+from popmarl.runs.trust import code_to_use, users_code
 
 _RESUMABLE = ("steps", "devices", "log.*", "checkpoint.*")
 
@@ -48,31 +50,6 @@ def runs_in(
     return [(own, open_config(own, trust, given)) for own in map(folder.of_seed, config.seed)]
 
 
-def code_to_use(
-    source: Path,
-    stored: Table,
-    trust: bool,
-    given: Mapping[str, Any],
-    code: Mapping[str, Any] | None = None,
-    advice: str = "Pass it again, to popmarl.load, and use the run that this gives",
-) -> Table:
-    """What stands in for the code that stored settings name. Without `trust`, all of it must.
-
-    Code that is `given` for one key serves every key that names it, as does `code`, by label.
-    """
-    passed = _users_code(given)
-    known = {label(named): named for named in passed.values()} | dict(code or {})
-    for key, name in _users_code(stored).items():
-        if isinstance(name, str) and name in known:
-            passed.setdefault(key, known[name])
-        elif not trust and key not in dict(flatten(overlay({}, given))):
-            raise UserError(
-                f"{source} needs the code {name!r} for {key}. {advice}. Or, if you trust its "
-                "author, let it import that with --trust (trust=True)."
-            )
-    return passed
-
-
 def warn_of_other_rules(source: Path, version: object, env: object) -> None:
     if version != (now := getattr(env, "version", None)):
         warnings.warn(
@@ -82,30 +59,26 @@ def warn_of_other_rules(source: Path, version: object, env: object) -> None:
         )
 
 
-def code_in(config: Config) -> dict[str, Any]:
-    """The user's code that these settings hold, by its label."""
-    return {label(x): x for x in _users_code(to_table(config, with_code=True)).values()}
+def open_unchanged(folder: Folder, trust: bool, code: Mapping[str, Any]) -> Config:
+    """A run's settings, for reading it. Beside the user's code, `code` may only repeat them."""
+    config = open_config(folder, trust, code)
+    require_unchanged(folder.path, folder.settings(), to_table(config), code)
+    return config
 
 
-def _users_code(settings: Mapping[str, Any]) -> Table:
-    """The settings that name a user's code, by dotted key."""
-    return {
-        key: value
-        for key, value in flatten(overlay({}, settings))
-        if selector_at(key.rpartition(".")[0]) == key.rpartition(".")[2]
-        and is_users_code(label(value))
-    }
+def require_unchanged(source: Path, stored: Table, built: Table, given: Mapping[str, Any]) -> None:
+    """What is `given` must be the user's code, or else come out as it is stored."""
+    old, new, code = dict(flatten(stored)), _as_written(built), users_code(given)
+    for key, _ in flatten(overlay({}, given)):
+        if key not in code and _differ(old.get(key), new.get(key)):
+            raise not_code(source, key)
 
 
-def require_only_code(source: Path, stored: Table, given: Mapping[str, Any]) -> None:
-    """Beside the user's code, `given` may only repeat what is stored."""
-    known, code = dict(flatten(stored)), _users_code(given)
-    for key, value in flatten(overlay({}, given)):
-        if key not in code and known.get(key) not in (to_table(value), label(value)):
-            raise UserError(
-                f"{key} can't be set in opening {source}. Pass only your own code again, as in "
-                "env=MyEnv or learner=MyLearner."
-            )
+def not_code(source: Path, key: str) -> UserError:
+    return UserError(
+        f"{key} can't be set in opening {source}. Pass only your own code again, as in "
+        "env=MyEnv or learner=MyLearner."
+    )
 
 
 def changed(folder: Folder, config: Config, overrides: Mapping[str, Any]) -> Config:
@@ -156,7 +129,7 @@ def repeated(folder: Folder, config: Config) -> Config:
         if team.frozen and team.learner is None
         if (table := stored.get("teams", {}).get(name, {}).get("learner"))
     }
-    if learners and not _users_code(learners):
+    if learners and not users_code(learners):
         config = resolve(to_table(config, with_code=True), learners)
     for key, was, now in _differences(stored, config):
         raise UserError(
@@ -167,7 +140,15 @@ def repeated(folder: Folder, config: Config) -> Config:
 
 
 def _differences(stored: Table, config: Config) -> list[tuple[str, Any, Any]]:
-    """Both as a file holds them. NaN is unequal to itself, but is written the same."""
-    old, new = dict(flatten(stored)), dict(flatten(tomllib.loads(config.to_toml())))
+    old, new = dict(flatten(stored)), _as_written(to_table(config))
     pairs = ((key, old.get(key), new.get(key)) for key in new | old)
-    return [(key, was, now) for key, was, now in pairs if was != now and repr(was) != repr(now)]
+    return [(key, was, now) for key, was, now in pairs if _differ(was, now)]
+
+
+def _as_written(settings: Table) -> Table:
+    """By dotted key, as a file gives them back."""
+    return dict(flatten(tomllib.loads(tomli_w.dumps(settings, multiline_strings=True))))
+
+
+def _differ(was: object, now: object) -> bool:
+    return was != now and repr(was) != repr(now)  # NaN is unequal to itself

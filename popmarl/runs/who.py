@@ -9,7 +9,7 @@ from popmarl.runs import addresses
 from popmarl.runs.exported import open_policy
 from popmarl.runs.folder import Folder
 from popmarl.runs.players import Lineup, Policy, weightless_lineup
-from popmarl.runs.stored import open_config, require_only_code
+from popmarl.runs.stored import open_unchanged
 from popmarl.runs.trained import Trained, lineup_of
 from popmarl.training.acting import WEIGHTLESS
 
@@ -18,8 +18,7 @@ Who: TypeAlias = str | Path | Trained | Policy
 
 def open_run(path: str | Path, trust: bool, **code: Any) -> Trained:
     folder = Folder(path)
-    require_only_code(folder.path, folder.settings(), code)
-    return Trained(folder, open_config(folder, trust, code))
+    return Trained(folder, open_unchanged(folder, trust, code))
 
 
 def load_policy(who: str | Path, /, *, trust: bool = False, **code: Any) -> Policy:

@@ -87,10 +87,11 @@ def test_a_policy_plays_in_a_plain_loop_on_bare_views_and_compiles_once(tmp_path
 
 
 def test_opening_a_policy_takes_code_and_changes_no_setting(file, tiny_run):
+    as_typed = {"network": {"activation": "ReLU"}, "optimizer": {"name": "optax:lion", "b1": 0.95}}
+    assert_same(load_policy(file, env=Duel, learner=as_typed), tiny_run.policy("hiders", 1))
     for setting in ({"member": 0}, {"learner": {"network": {"activation": "tanh"}}}):
-        for who in (file, f"{tiny_run.path}:hiders/1"):
-            with pytest.raises(UserError, match="Pass only your own code"):
-                load_policy(who, **setting)
+        with pytest.raises(UserError, match="Pass only your own code"):
+            load_policy(file, **setting)
     with pytest.raises(UserError, match="Call its policy"):
         load_policy(tiny_run)
     with pytest.raises(UserError, match="A Policy is not a game"):

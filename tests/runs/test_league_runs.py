@@ -115,10 +115,9 @@ def test_a_requeued_command_outlives_the_source_of_its_frozen_team(kuhn_run, tmp
 
 def test_a_copy_of_a_run_is_not_a_second_seed(kuhn_run, tmp_path):
     runs = [kuhn_run, popmarl.load(shutil.copytree(kuhn_run.path, tmp_path / "copy"))]
-    with pytest.warns(UserWarning, match="copy has the settings and the seed of"):
-        assert comparison.methods(runs) == [[0]]
-    with pytest.warns(UserWarning, match="copy has the settings and the seed of"):
-        assert list(map(len, groups.grouped([Record(run, False) for run in runs]))) == [1]
+    assert comparison.methods(runs) == [[0], [1]]
+    assert list(map(len, groups.grouped([Record(run, False) for run in runs]))) == [1, 1]
+    assert comparison.by_method([{}] * 4, [1, 2, 2, 1]) == [[0, 1], [2, 3]]
 
 
 @pytest.mark.slow

@@ -166,6 +166,8 @@ def test_a_run_that_has_taken_the_place_of_another_keeps_its_settings(duel_run, 
     for attempt in (
         earlier.resume,
         earlier.members,
+        earlier.metrics,
+        lambda: popmarl.report(earlier, out=tmp_path / "a.html"),
         lambda: train(config, tmp_path, resume=True),
         lambda: resume_folder(tmp_path, {"steps": 1000}, trust=True),
     ):
@@ -197,10 +199,10 @@ def test_a_new_run_is_warned_of_a_horizon_that_is_left_from_a_shorter_one(duel_r
 
 
 def test_opening_a_run_takes_code_and_changes_no_setting(duel_run):
-    assert popmarl.load(duel_run.path, env=Duel, learner="PPO").config == duel_run.config
-    for setting in ({"steps": 9999}, {"trsut": True}):
-        with pytest.raises(UserError, match="Pass only your own code"):
-            popmarl.load(duel_run.path, env=Duel, **setting)
+    as_typed = {"learner": "PPO", "steps": "4.8e2", "league": {"groups": None}}
+    assert popmarl.load(duel_run.path, env=Duel, **as_typed).config == duel_run.config
+    with pytest.raises(UserError, match="Pass only your own code"):
+        popmarl.load(duel_run.path, env=Duel, steps=9999)
     with pytest.raises(UserError, match="not a folder's name"):
         popmarl.load(duel_run)
 

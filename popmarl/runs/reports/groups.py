@@ -19,8 +19,7 @@ _LABEL_KEYS = 3  # of those that differ; the table has them all
 
 def grouped(records: Sequence[Record]) -> list[list[Record]]:
     methods = [comparison.method_of(x.settings, getattr(x.given, "config", None)) for x in records]
-    runs = [(record.folder.path, record.settings.get("seed")) for record in records]
-    groups = comparison.independent(alike(methods), runs)
+    groups = comparison.by_method(methods, [record.settings.get("seed") for record in records])
     return [[records[place] for place in places] for places in groups]
 
 

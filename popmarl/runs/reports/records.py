@@ -11,6 +11,7 @@ from popmarl.errors import UserError
 from popmarl.runs.folder import Folder
 from popmarl.runs.journal import LABELS, read_log
 from popmarl.runs.sources import Table
+from popmarl.runs.stored import require_own
 from popmarl.runs.trained import Trained
 from popmarl.runs.who import open_run
 
@@ -38,6 +39,8 @@ class Record:
         self.folder = Folder(target.path if isinstance(target, Trained) else target)
         self.about, self.settings = self.folder.record(), self.folder.settings()
         self._trust = trust
+        if self.given:
+            require_own(self.folder, self.given.config)
 
         rows, self.events = read_log(self.folder.metrics_file), read_log(self.folder.league_file)
         self.steps: int = max((row["steps"] for row in rows), default=0)

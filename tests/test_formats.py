@@ -24,8 +24,8 @@ def test_a_stored_run_opens_reports_and_resumes(version, tmp_path):
     assert run.policy("seekers", "1@24").team.name == "seekers"
     assert "PBT lineage" in popmarl.report(run, out=tmp_path / "a.html").read_text("utf-8")
 
-    longer = run.resume(steps=64)
-    assert (run.steps, longer.steps, longer.metrics()[: len(before)]) == (32, 64, before)
+    stored_steps, longer = run.steps, run.resume(steps=64)
+    assert (stored_steps, longer.steps, longer.metrics()[: len(before)]) == (32, 64, before)
     assert all(row["episode_length"] == 4 for row in longer.metrics())
     # With the optimiser's state and the replay restored, it goes on as it did when it was stored.
     expected = json.loads((SAMPLES / f"{version}/continued.json").read_text())

@@ -144,10 +144,14 @@ class Config:
 
     def to_toml(self) -> str:
         """The text of `config.toml`."""
-        return tomli_w.dumps(to_table(self), multiline_strings=True)
+        return as_toml(to_table(self))
 
 
 _TABLES = (Config, TeamSettings, LeagueSettings, PbtSettings, LogSettings, CheckpointSettings)
+
+
+def as_toml(settings: Table) -> str:
+    return tomli_w.dumps(settings, multiline_strings=True)
 
 
 def require_config(config: object) -> None:

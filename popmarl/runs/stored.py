@@ -7,10 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import tomli_w
-
 from popmarl.errors import UserError, option
-from popmarl.runs.config import Config, to_table
+from popmarl.runs.config import Config, as_toml, to_table
 from popmarl.runs.folder import Folder
 from popmarl.runs.layering import flatten, overlay
 from popmarl.runs.resolve import resolve
@@ -62,7 +60,8 @@ def warn_of_other_rules(source: Path, version: object, env: object) -> None:
 def open_unchanged(folder: Folder, trust: bool, code: Mapping[str, Any]) -> Config:
     """A run's settings, for reading it. Beside the user's code, `code` may only repeat them."""
     config = open_config(folder, trust, code)
-    require_unchanged(folder.path, folder.settings(), to_table(config), code)
+    if code:
+        require_unchanged(folder.path, folder.settings(), to_table(config), code)
     return config
 
 
@@ -86,8 +85,7 @@ def changed(folder: Folder, config: Config, overrides: Mapping[str, Any]) -> Con
 
     `config` brings the code. The folder has the last word on what an earlier resume changed.
     """
-    require_own(folder, config)
-    stored = folder.settings()
+    stored = require_own(folder, config)
     latest = {key: value for key, value in flatten(stored) if _is_resumable(key)}
     layers = to_table(config, with_code=True), latest, overrides
     return _require_resumable(stored, resolve(*layers, join=True))
@@ -107,14 +105,16 @@ def _require_resumable(stored: Table, config: Config) -> Config:
     return config
 
 
-def require_own(folder: Folder, config: Config) -> None:
-    """Refuse a folder in which another run has taken the place of this one."""
-    for key, was, now in _differences(folder.settings(), config):
+def require_own(folder: Folder, config: Config) -> Table:
+    """The folder's settings, unless another run has taken the place of this one."""
+    stored = folder.settings()
+    for key, was, now in _differences(stored, config):
         if not _is_resumable(key):
             raise UserError(
                 f"{folder.path} now holds another run, with {key} = {was!r} and not {now!r}. "
                 "Move it away, or load and resume it by itself."
             )
+    return stored
 
 
 def repeated(folder: Folder, config: Config) -> Config:
@@ -147,7 +147,7 @@ def _differences(stored: Table, config: Config) -> list[tuple[str, Any, Any]]:
 
 def _as_written(settings: Table) -> Table:
     """By dotted key, as a file gives them back."""
-    return dict(flatten(tomllib.loads(tomli_w.dumps(settings, multiline_strings=True))))
+    return dict(flatten(tomllib.loads(as_toml(settings))))
 
 
 def _differ(was: object, now: object) -> bool:

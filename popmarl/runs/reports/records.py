@@ -37,10 +37,10 @@ class Record:
     def __init__(self, target: str | Path | Trained, trust: bool) -> None:
         self.given = target if isinstance(target, Trained) else None
         self.folder = Folder(target.path if isinstance(target, Trained) else target)
-        self.about, self.settings = self.folder.record(), self.folder.settings()
-        self._trust = trust
-        if self.given:
-            require_own(self.folder, self.given.config)
+        self.about, self._trust = self.folder.record(), trust
+        self.settings = (
+            require_own(self.folder, self.given.config) if self.given else self.folder.settings()
+        )
 
         rows, self.events = read_log(self.folder.metrics_file), read_log(self.folder.league_file)
         self.steps: int = max((row["steps"] for row in rows), default=0)

@@ -18,7 +18,7 @@ class Failure(RuntimeError):
 
 
 class Interrupted(KeyboardInterrupt):
-    """Ctrl-C or SIGTERM stopped training, and the run was saved first."""
+    """Ctrl-C or SIGTERM stopped the work. A run in training was saved first."""
 
     def __init__(self, signal: int, message: str) -> None:
         super().__init__(message)

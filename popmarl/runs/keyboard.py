@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import select
 import signal
 import sys
 import threading
@@ -13,6 +14,7 @@ from popmarl.errors import Interrupted, UserError
 _KEY = re.compile(r"\x1b[\[O](?P<held>[0-9;]*)(?P<last>[A-Za-z~])|.", re.DOTALL)
 _ARROWS = {"A": "up", "B": "down", "D": "left", "C": "right"}
 _SHIFT, _CTRL_D = "1;2", "\x04"
+_WAKE_SECONDS = 0.1
 
 
 def require_terminal() -> None:
@@ -47,9 +49,17 @@ def keys() -> Iterator[Iterator[str]]:
 
 
 def _typed(terminal: int) -> Iterator[str]:
-    while typed := os.read(terminal, 4096):
+    while typed := _read(terminal):
         for key in _KEY.finditer(typed.decode(errors="replace")):
             if key[0] == _CTRL_D:
                 return
             arrow = _ARROWS.get(key["last"])
             yield "shift+" * (key["held"] == _SHIFT) + arrow if arrow else key[0]
+
+
+def _read(terminal: int) -> bytes:
+    # Python handles a signal between instructions. A Ctrl-C that came just before a blocking read
+    # would wait for the next key, so no wait is long.
+    while not select.select([terminal], [], [], _WAKE_SECONDS)[0]:
+        pass
+    return os.read(terminal, 4096)

@@ -14,6 +14,7 @@ from popmarl.typed_files import MIB, read_typed
 Table: TypeAlias = dict[str, Any]
 
 MAX_FILE_BYTES = 4 * MIB  # the largest matrix game takes about half
+MAX_FILE_SIZE = f"{MAX_FILE_BYTES // MIB} MiB"
 MAX_DEPTH = 16
 _TEXT = (  # TOML's strings and comments. One that is left open is taken whole, and so only once.
     r'"""(?:\\.|"(?!"")|[^"\\])*+"{0,5}|"(?:\\.|[^"\\\n])*+"?'
@@ -59,7 +60,9 @@ def read_toml(path: Path) -> Table:
 def parse_toml(text: str, source: object) -> Table:
     """TOML with any line endings, in which Python's `True` and `False` pass too."""
     if len(text) > MAX_FILE_BYTES:
-        raise UserError(f"{source} has over 4 MiB of settings, which is the limit. Check the path.")
+        raise UserError(
+            f"{source} has over {MAX_FILE_SIZE} of settings, which is the limit. Check the path."
+        )
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     require_shallow(text, source)
     try:

@@ -96,24 +96,22 @@ def _is_resumable(key: str) -> bool:
 
 
 def _require_resumable(stored: Table, config: Config) -> Config:
-    for key, was, now in _differences(stored, config):
-        if not _is_resumable(key):
-            raise UserError(
-                f"{key} can't change from {was!r} to {now!r} in a run that has started. Only "
-                "steps, devices, distributed, log and checkpoint can. Train a new run instead."
-            )
+    for key, was, now in _barred_differences(stored, config):
+        raise UserError(
+            f"{key} can't change from {was!r} to {now!r} in a run that has started. Only "
+            "steps, devices, distributed, log and checkpoint can. Train a new run instead."
+        )
     return config
 
 
 def require_own(folder: Folder, config: Config) -> Table:
     """The folder's settings, unless another run has taken the place of this one."""
     stored = folder.settings()
-    for key, was, now in _differences(stored, config):
-        if not _is_resumable(key):
-            raise UserError(
-                f"{folder.path} now holds another run, with {key} = {was!r} and not {now!r}. "
-                "Move it away, or load and resume it by itself."
-            )
+    for key, was, now in _barred_differences(stored, config):
+        raise UserError(
+            f"{folder.path} now holds another run, with {key} = {was!r} and not {now!r}. "
+            "Move it away, or load and resume it by itself."
+        )
     return stored
 
 
@@ -143,6 +141,11 @@ def _differences(stored: Table, config: Config) -> list[tuple[str, Any, Any]]:
     old, new = dict(flatten(stored)), _as_written(to_table(config))
     pairs = ((key, old.get(key), new.get(key)) for key in new | old)
     return [(key, was, now) for key, was, now in pairs if _differ(was, now)]
+
+
+def _barred_differences(stored: Table, config: Config) -> list[tuple[str, Any, Any]]:
+    """Those that no `resume` could have made."""
+    return [found for found in _differences(stored, config) if not _is_resumable(found[0])]
 
 
 def _as_written(settings: Table) -> Table:

@@ -188,7 +188,7 @@ def test_a_users_learner_gets_an_option_named_optimizer_as_it_was_typed():
 def test_steps_and_the_horizon_follow_the_pair_unless_they_are_set():
     config = typed("env.name=classic/pendulum learner.name=sac", None)
     assert (config.steps, config.horizon) == (100_000, 100_000)
-    assert configure(config, env="classic/cartpole").horizon == 500_000
+    assert configure(config, env="classic/cartpole").horizon == 300_000
     fixed = configure(config, steps=7_000, horizon=5_000)
     assert [getattr(configure(fixed, learner="ppo"), key) for key in ("steps", "horizon")] == [
         7e3,

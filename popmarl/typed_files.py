@@ -8,6 +8,11 @@ from popmarl.errors import UserError
 KIB, MIB = 1 << 10, 1 << 20
 
 
+def as_size(limit: int) -> str:
+    """A limit in bytes, as a message words it."""
+    return f"{limit // MIB} MiB" if limit >= MIB else f"{limit // KIB} KiB"
+
+
 def read_typed(path: Path, what: str, max_bytes: int, errors: str = "strict") -> str:
     """UTF-8 or UTF-16, without the byte-order mark. `errors` is as in `bytes.decode`."""
     try:
@@ -16,7 +21,7 @@ def read_typed(path: Path, what: str, max_bytes: int, errors: str = "strict") ->
     except OSError as error:
         raise UserError(f"Can't read {path} as {what}: {error.strerror}. Check the path.") from None
     if len(raw) > max_bytes:
-        limit = f"{max_bytes // MIB} MiB" if max_bytes >= MIB else f"{max_bytes // KIB} KiB"
+        limit = as_size(max_bytes)
         raise UserError(f"{path} is over {limit}, the limit for {what}. Check the path.")
     wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:

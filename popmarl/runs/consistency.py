@@ -7,12 +7,13 @@ from popmarl.errors import UserError, unknown
 from popmarl.hyperparameters import bounds, check_population
 from popmarl.runs.components import LEARNERS, Component
 from popmarl.runs.config import Config, learner_setting, learners, rounds_in
-from popmarl.runs.sources import MAX_FILE_BYTES, MAX_FILE_SIZE
+from popmarl.runs.sources import MAX_FILE_BYTES
 from popmarl.runs.validation import validated
 from popmarl.settings import require_divisor
 from popmarl.spaces import Box, Discrete, Team
 from popmarl.training.acting import WEIGHTLESS, weightless
 from popmarl.training.round import steps_per_update
+from popmarl.typed_files import as_size
 
 _MAX_ROUNDS = 2**31 - 1
 _MAX_ROUND_STRETCH = 64  # how much longer than the longest rollout a round may be
@@ -69,8 +70,8 @@ def check_together(config: Config) -> None:
         raise UserError(f"An option can't be stored: {error}. Build it in your factory.") from None
     if len(text.encode(errors="replace")) > MAX_FILE_BYTES:
         raise UserError(
-            f"The settings are over {MAX_FILE_SIZE}, the limit for a stored run. Build the largest "
-            "option in your factory."
+            f"The settings are over {as_size(MAX_FILE_BYTES)}, the limit for a stored run. Build "
+            "the largest option in your factory."
         )
 
 

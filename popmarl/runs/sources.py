@@ -9,12 +9,11 @@ from typing import Any, TypeAlias
 
 from popmarl.errors import UserError, unknown
 from popmarl.settings import as_spelled
-from popmarl.typed_files import MIB, read_typed
+from popmarl.typed_files import MIB, as_size, read_typed
 
 Table: TypeAlias = dict[str, Any]
 
 MAX_FILE_BYTES = 4 * MIB  # the largest matrix game takes about half
-MAX_FILE_SIZE = f"{MAX_FILE_BYTES // MIB} MiB"
 MAX_DEPTH = 16
 _TEXT = (  # TOML's strings and comments. One that is left open is taken whole, and so only once.
     r'"""(?:\\.|"(?!"")|[^"\\])*+"{0,5}|"(?:\\.|[^"\\\n])*+"?'
@@ -60,8 +59,9 @@ def read_toml(path: Path) -> Table:
 def parse_toml(text: str, source: object) -> Table:
     """TOML with any line endings, in which Python's `True` and `False` pass too."""
     if len(text) > MAX_FILE_BYTES:
+        limit = as_size(MAX_FILE_BYTES)
         raise UserError(
-            f"{source} has over {MAX_FILE_SIZE} of settings, which is the limit. Check the path."
+            f"{source} has over {limit} of settings, which is the limit. Check the path."
         )
     text = text.replace("\r\n", "\n").replace("\r", "\n")
     require_shallow(text, source)

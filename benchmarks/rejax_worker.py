@@ -1,9 +1,11 @@
 """rejax on gymnax, with its members under `vmap`, as its own manual trains several seeds."""
 
+from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import rejax
 from rejax.networks import DiscretePolicy, DiscreteQNetwork, EpsilonGreedyPolicy
 from timing import Play, serve_training
@@ -66,29 +68,44 @@ def algorithm(work: Work) -> Any:
     return made.replace(agent=EpsilonGreedyPolicy(Q)((), nn.relu, ACTIONS, work.learner == "pqn"))
 
 
-def prepare(name: str, members: int) -> Play:
+def training(name: str, members: int) -> tuple[Callable[[], Any], Callable[[Any, int], Any], int]:
+    """What makes the first state, what trains it for so many rounds, and the steps of a round."""
     work = WORKS[name]
     made, updates = algorithm(work), UPDATES_FROM_REPLAY if work.batch_size else 1
+    key, steps = jax.random.PRNGKey(0), updates * work.num_envs * work.rollout_length * members
+
+    def one_round(_: int, state: Any) -> Any:
+        return jax.lax.fori_loop(0, updates, lambda _, x: made.train_iteration(x), state)
 
     def train(state: Any, rounds: int) -> Any:
-        return jax.lax.fori_loop(0, rounds * updates, lambda _, x: made.train_iteration(x), state)
+        return jax.lax.fori_loop(0, rounds, one_round, state)
+
+    def first(key: Any) -> Any:  # with no weak types, which a step changes
+        return jax.tree.map(lambda x: jnp.asarray(x, jnp.result_type(x)), made.init_state(key))
 
     if members == 1:
-        state = jax.jit(made.init_state)(jax.random.PRNGKey(0))
-    else:
-        state = jax.jit(jax.vmap(made.init_state))(jax.random.split(jax.random.PRNGKey(0), members))
-        axes = jax.tree.map_with_path(
-            lambda path, _: None if jax.tree_util.keystr(path).endswith(COUNTERS) else 0, state
-        )
-        state = jax.tree.map(lambda x, axis: x[0] if axis is None else x, state, axes)
-        train = jax.vmap(train, (axes, None), axes)
-    state = jax.tree.map(lambda x: x.astype(x.dtype), state)  # no weak types, which a step changes
+        return lambda: first(key), train, steps
+    axes = jax.tree.map_with_path(
+        lambda path, _: None if jax.tree_util.keystr(path).endswith(COUNTERS) else 0,
+        jax.eval_shape(first, key),
+    )
+
+    def start() -> Any:
+        states = jax.vmap(first)(jax.random.split(key, members))
+        return jax.tree.map(lambda x, axis: x[0] if axis is None else x, states, axes)
+
+    return start, jax.vmap(train, (axes, None), axes), steps
+
+
+def prepare(name: str, members: int) -> Play:
+    start, train, steps = training(name, members)
+    state = jax.jit(start)()
     program = jax.jit(train, donate_argnums=0).lower(state, 1).compile()
 
     def play(rounds: int) -> int:
         nonlocal state
         state = jax.block_until_ready(program(state, rounds))
-        return rounds * updates * work.num_envs * work.rollout_length * members
+        return rounds * steps
 
     return play
 

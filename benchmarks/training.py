@@ -19,7 +19,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from workers import Worker, peers_python, processor
+from workers import Worker, first_device, peers_python, processor
 from works import WORKS, popmarl_settings
 
 TURNS, TURN_SECONDS = 7, 1.0
@@ -167,12 +167,16 @@ ROWS: dict[str, Callable[[], None]] = {
 }
 
 
-def main() -> None:
+def share_the_machine() -> None:
+    """For the workers, which inherit this."""
     os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     os.environ["WANDB_SILENT"] = "true"
     os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # several processes share a GPU
-    ask = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
-    device = subprocess.check_output(ask, text=True).strip()
+
+
+def main() -> None:
+    share_the_machine()
+    device = first_device()
     names = sys.argv[1:] or [name for name in ROWS if name != "many" or device != "cpu"]
     if strangers := set(names) - ROWS.keys():
         sys.exit(f"There is no row {min(strangers)}. Choose from: {', '.join(ROWS)}.")

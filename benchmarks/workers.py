@@ -1,5 +1,6 @@
 """Processes that a benchmark questions in turn, and the environment that holds its peers."""
 
+import functools
 import importlib.metadata
 import json
 import os
@@ -31,6 +32,13 @@ def pin_to_one_core() -> None:
     if not hasattr(os, "sched_setaffinity"):
         sys.exit("This system can't pin a process to one core. Run the benchmark on Linux.")
     os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+@functools.cache
+def first_device() -> str:
+    """The kind of device that a worker's JAX will find, such as cpu."""
+    ask = [sys.executable, "-c", "import jax; print(jax.devices()[0].device_kind)"]
+    return subprocess.check_output(ask, text=True).strip()
 
 
 def processor() -> str:

@@ -10,6 +10,7 @@ __version__ = "0.1.0"
 
 _PUBLIC = {
     "envs.protocol": ["Env", "Step"],
+    "envs.timing": ["Timing"],
     "errors": ["UserError"],
     "experience": ["Choice", "Clock", "Observation", "Trajectory"],
     "league.matchmaking": ["Candidates", "Matchmaker"],

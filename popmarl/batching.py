@@ -1,5 +1,6 @@
 """Working on batches of trees, in ways that stay cheap under `vmap`."""
 
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -10,6 +11,7 @@ from jax.typing import ArrayLike
 
 from popmarl.experience import Tree
 from popmarl.settings import divisors
+from popmarl.tuning import for_gpu, machine
 
 T = TypeVar("T")
 
@@ -19,15 +21,19 @@ _LARGE_BYTES = 1 << 22  # of one item's largest array
 
 def cpu_batch(count: int, rows_each: int) -> int:
     """How many of `count` items to take at once: a divisor on a CPU, and elsewhere all."""
-    if jax.default_backend() != "cpu":
+    if for_gpu():
         return count
     return max(n for n in divisors(count) if n == 1 or n * rows_each <= CPU_ROWS)
 
 
+def is_large(items: Tree) -> bool:
+    """Whether each item holds an array like a replay, which is too large to copy in every round."""
+    return any(bytes_of(x) // x.shape[0] > _LARGE_BYTES for x in jax.tree.leaves(items))
+
+
 def items_at_once(items: Tree, count: int, rows_each: int) -> int:
-    """Taking turns copies each item out and back, so those as large as a replay go all at once."""
-    largest = max(x.size // len(x) * x.dtype.itemsize for x in jax.tree.leaves(items))
-    return count if largest > _LARGE_BYTES else cpu_batch(count, rows_each)
+    """Taking turns copies each item out and back, so large ones go all at once."""
+    return count if is_large(items) else cpu_batch(count, rows_each)
 
 
 def map_batches(function: Callable[[Tree], T], items: Tree, rows_each: int) -> T:
@@ -58,8 +64,8 @@ def tile(tree: T, *axes: int) -> T:
     return tiled
 
 
-def take(tree: T, index: ArrayLike | slice) -> T:
-    """Part of every leaf's first axis."""
+def take(tree: T, index: ArrayLike | slice | tuple[Array, ...]) -> T:
+    """Part of every leaf's first axis, or first axes."""
     taken: T = jax.tree.map(lambda x: x[index], tree)
     return taken
 
@@ -70,6 +76,10 @@ def by_name(tree: Tree) -> dict[str, Any]:
         jax.tree_util.keystr(path, simple=True, separator="."): leaf
         for path, leaf in jax.tree.leaves_with_path(tree)
     }
+
+
+def bytes_of(tree: Tree) -> int:
+    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def is_key(leaf: Any) -> bool:
@@ -115,13 +125,23 @@ def if_any(flags: Array, work: Callable[[], T], otherwise: T) -> T:
     return result
 
 
+def skippable(flags: Array, work: Callable[[], T], otherwise: T) -> T:
+    """`if_any` for work that is small or seldom spared. A GPU does it sooner than it could ask."""
+    return work() if for_gpu() else if_any(flags, work, otherwise)
+
+
+def when(due: Array, work: Callable[[], T], otherwise: T) -> T:
+    """`work()` if it is `due`, and else `otherwise`."""
+    return skippable(due, lambda: select(due, work(), otherwise), otherwise)
+
+
 def unfused(function: Callable[[Tree], T], argument: Tree) -> T:
     """`function(argument)`, which a CPU's compiler can't merge with the work before or after it.
 
     Merged into a large loop, a cheap input may be computed anew for every element. XLA removes
     an optimisation barrier before it merges, but a branch stays.
     """
-    if jax.default_backend() != "cpu":
+    if not machine().is_cpu:
         return function(argument)
     always = jax.lax.optimization_barrier(True)
     result: T = jax.lax.cond(always, function, lambda x: zeros_of(function, x), argument)

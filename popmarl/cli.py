@@ -105,7 +105,10 @@ def resume(
     words: Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]")] = None,
     trust: Trust = False,
 ) -> None:
-    """Continue a run. steps (the total), devices, distributed.*, log.*, checkpoint.* may change."""
+    """Continue a run.
+
+    These may change: steps (the total), devices, tuning, distributed.*, log.* and checkpoint.*.
+    """
     from popmarl.runs.run import resume_folder
 
     folder, words = _target_and_settings(folder, words)

@@ -10,9 +10,11 @@ from jax import Array
 
 from popmarl.batching import select
 from popmarl.envs.protocol import Step
+from popmarl.envs.timing import timing_of
 from popmarl.errors import UserError
 from popmarl.experience import Observation, Tree
 from popmarl.spaces import Box, Discrete, Team, random_action
+from popmarl.tuning import exact
 
 
 def check_teams(env: Any) -> None:
@@ -39,6 +41,7 @@ def check_teams(env: Any) -> None:
     _require(len(teams) == 1 or hasattr(env, "outcome"), "a game of two teams needs outcome(state)")
 
 
+@exact("environment")
 def check_play(env: Any, games: int, steps: int, seed: int) -> None:
     """Play random legal moves under `jit` and `vmap`, and raise `UserError` at the first fault."""
     check_teams(env)
@@ -46,8 +49,9 @@ def check_play(env: Any, games: int, steps: int, seed: int) -> None:
     keys = jax.random.split(jax.random.key(seed), games)
     # Two separate traces, so that state kept outside the arguments shows as a difference.
     played, again = (jax.jit(jax.vmap(lambda key: _play(env, key, steps)))(keys) for _ in range(2))
-    last, over, (running, observations, rewards) = played
+    last, over, (running, observations, rewards, truncated) = played
     running, over = np.asarray(running), np.asarray(over)
+    _check_timing(env, running, over, np.asarray(truncated), observations)
 
     for team in env.teams:
         seen = jax.tree.map(lambda x: np.asarray(x)[running], observations[team.name])
@@ -78,6 +82,33 @@ def check_play(env: Any, games: int, steps: int, seed: int) -> None:
             and picture.shape[2:] == (3,)
             and picture.dtype == "uint8",
             "render must give a NumPy array [height, width, 3] of uint8",
+        )
+
+
+def _check_timing(
+    env: Any,
+    running: np.ndarray,
+    over: np.ndarray,
+    truncated: np.ndarray,
+    observations: dict[str, Observation],
+) -> None:
+    """`over` is [game], and the others start with [game, step]."""
+    timing, lengths = timing_of(env), running.sum(1)
+    if steps := timing.exact_steps:
+        _require(
+            np.where(over, lengths == steps, lengths < steps).all(),
+            f"every episode must take the {steps} steps that timing.exact_steps promises",
+        )
+    cut = lengths[(truncated & running).any(1)]
+    _require(
+        (cut >= (timing.time_limit or np.inf)).all(),
+        "no episode may be truncated sooner than timing.time_limit promises",
+    )
+    for name, seen in observations.items() if timing.stays_active else ():
+        active = np.asarray(seen.active)
+        _require(
+            not (active[:, :-1] & ~active[:, 1:])[running[:, 1:]].any(),
+            f"the agents of {name!r} must stay active, as timing.stays_active promises",
         )
 
 
@@ -141,7 +172,7 @@ def _play(env: Any, key: Array, steps: int) -> Tree:
         seen = env.observe(state)
         step = env.step(state, _random_actions(env, seen, action_key), env_key)
         ended = over | step.terminated | step.truncated
-        return (select(over, state, step.state), ended), (~over, seen, step.rewards)
+        return (select(over, state, step.state), ended), (~over, seen, step.rewards, step.truncated)
 
     reset_key, play_key = jax.random.split(key)
     start = (env.reset(reset_key), jnp.bool(False))

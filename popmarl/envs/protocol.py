@@ -37,6 +37,7 @@ class Env(Protocol):
       Learners get them at a weight that falls to 0 over `shaping_steps`. No score counts them.
     - `retired(state)`: by team, [agent] bool: who is out for the rest of the episode. For them a
       time limit cuts nothing short, and so counts as a termination.
+    - `timing`: a `popmarl.Timing`, whose promises about episodes let training leave out work.
     - `symmetric`: false if one population must not play both teams, though their spaces agree.
     - `version`: an integer that rises when the rules change.
     """

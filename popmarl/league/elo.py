@@ -11,6 +11,7 @@ from jax import Array
 
 from popmarl.batching import one_by_one
 from popmarl.league.payoff import Payoff
+from popmarl.tuning import exact
 
 _POINTS = 400 / math.log(10)  # for one unit of log odds
 _DRAWN_GAMES = 0.1  # added to every pair that has met, or an unbeaten player would be infinite
@@ -19,6 +20,7 @@ _MAX_STEP = 2.0  # in log odds
 _DAMPING = 1e-4  # only differences are determined, so the curvature alone has no inverse
 
 
+@exact("ratings")
 def ratings(payoff: Payoff, one_population: bool) -> Array:
     """The most likely ratings, [row + column], with a mean of 0. NaN for those without games.
 

@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl.tuning import exact
+
 _TURNS_PER_CHECK = 16
 
 
@@ -49,7 +51,7 @@ def solve(
         return (best - worst > tolerance) & (turns < max_turns)
 
     start = (jnp.int32(0), _undecided(rows), _undecided(columns))
-    with jax.default_matmul_precision("highest"):  # a GPU would round to ten bits
+    with exact("equilibrium"):
         _, row, column = jax.lax.while_loop(
             unsettled, lambda carry: jax.lax.fori_loop(0, _TURNS_PER_CHECK, turn, carry), start
         )

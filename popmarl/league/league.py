@@ -14,6 +14,7 @@ from popmarl.experience import Tree
 from popmarl.league.archive import Archive, next_slot, open_archive, refresh, snapshot
 from popmarl.league.matchmaking import Candidates, Matchmaker
 from popmarl.league.payoff import Payoff, empty_payoff, fade, forget
+from popmarl.tuning import exact
 
 
 class LeagueState(NamedTuple):
@@ -162,6 +163,7 @@ class League:
         payoff = self.forget(state.payoff, side, jnp.pad(new, (0, self.snapshots)))
         return state._replace(archives=tuple(archives), payoff=payoff)
 
+    @exact("matchmaker")
     def _choose(self, state: LeagueState, side: int, now: Array, key: Array) -> Snapshots:
         """Whether one side takes a snapshot, of whom, and into which slot."""
         played = None

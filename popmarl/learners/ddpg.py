@@ -35,7 +35,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from popmarl.batching import if_any, select
+from popmarl.batching import when
 from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
 from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
 from popmarl.learners import schedules
@@ -207,8 +207,7 @@ class DDPG:
 
         if self.policy_delay == 1:
             return move_actor_and_targets(), diagnostics
-        due = nets.waited == 0
-        return if_any(due, lambda: select(due, move_actor_and_targets(), nets), nets), diagnostics
+        return when(nets.waited == 0, move_actor_and_targets, nets), diagnostics
 
     # The update
 
@@ -227,8 +226,9 @@ class DDPG:
         networks, diagnostics = replay.rehearse(
             lambda nets, key: self.learn(team, nets, replay, hyper, rate, key),
             state.networks,
-            jnp.where(started, self.gradient_steps, 0),
+            self.gradient_steps,
             key,
+            started,
         )
         noise = jnp.where(started, hyper["exploration_noise"], _FIRST_NOISE)
         return State(networks, noise, replay), diagnostics

@@ -192,8 +192,10 @@ class DQN:
             grads, diagnostics = gradient(weights.params, team, state, batch, hyper)
             return weights.descend(self.optimizer, grads, rate), diagnostics
 
-        times = jnp.where(clock.steps >= float(self.learning_starts), self.gradient_steps, 0)
-        weights, diagnostics = replay.rehearse(learn, state.weights, times, key)
+        started = clock.steps >= float(self.learning_starts)
+        weights, diagnostics = replay.rehearse(
+            learn, state.weights, self.gradient_steps, key, started
+        )
 
         # An update covers many steps, and may jump over the one at which a copy falls due.
         since_copy = state.since_copy + self.num_envs * self.rollout_length

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.experience import Trajectory
+from popmarl.loops import recurrence
 
 _TINY = 1e-8
 _LIMIT = 10.0  # standard deviations. A number that has never varied would otherwise blow up.
@@ -52,10 +53,9 @@ def discounted_sums(so_far: Array, steps: Trajectory, discount: Array) -> tuple[
 
     Its spread is about that of the returns that a critic must predict.
     """
-
-    def add(so_far: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        reward, last, valid = step
-        total = discount * so_far + reward
-        return jnp.where(valid, jnp.where(last, 0.0, total), so_far), total
-
-    return jax.lax.scan(add, so_far, (steps.reward, steps.last, steps.valid))
+    reward = jnp.where(steps.valid, steps.reward, 0.0)
+    goes_on = ~(steps.valid & steps.last)
+    added = jnp.concatenate([jnp.asarray(so_far)[None], goes_on * reward])
+    kept = jnp.concatenate([added[:1] * 0, goes_on * jnp.where(steps.valid, discount, 1.0)])
+    sums = recurrence(added, kept)  # before each step, and after the last
+    return sums[-1], discount * sums[:-1] + reward

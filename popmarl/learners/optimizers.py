@@ -15,6 +15,7 @@ from jax import Array
 from pydantic import Field, PlainValidator
 
 from popmarl.experience import Tree
+from popmarl.learners.muon import scale_by_muon
 from popmarl.settings import NonNegative, Positive, Real
 
 _Decay: TypeAlias = Annotated[Real, Field(ge=0, lt=1)]
@@ -83,7 +84,14 @@ class Muon(_FromOptax):
     weight_decay: NonNegative = 0.0  # of the matrices alone
 
     def _made(self) -> optax.GradientTransformation:
-        return optax.contrib.muon(1.0, beta=self.momentum, weight_decay=self.weight_decay)
+        decay, downhill = optax.add_decayed_weights(self.weight_decay), optax.scale(-1.0)
+        ways = {
+            "muon": optax.chain(scale_by_muon(self.momentum), decay, downhill),
+            "adam": optax.adamw(1.0, weight_decay=0.0, nesterov=True),
+        }
+        return optax.partition(
+            ways, lambda params: jax.tree.map(lambda x: "muon" if x.ndim == 2 else "adam", params)
+        )
 
 
 class Fitted(NamedTuple):

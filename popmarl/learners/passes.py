@@ -1,6 +1,7 @@
 """Passes of a network over a trajectory that leave out work which can't affect the result."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import TypeVar
 
 import jax
@@ -9,12 +10,24 @@ from jax import Array
 
 from popmarl.batching import cpu_batch, if_any, zeros_of
 from popmarl.experience import Trajectory, Tree
+from popmarl.loops import recurrence
+from popmarl.tuning import for_gpu
 
 T = TypeVar("T")
+
+_most_truncations = jax.make_user_context(None)
+
+
+def with_truncations(most: int) -> AbstractContextManager[None]:
+    """Meanwhile, no trajectory has more time limits than this in any one game."""
+    context: AbstractContextManager[None] = _most_truncations(most)
+    return context
 
 
 def values_along(critic: Callable[..., Array], inputs: tuple[Tree, ...], valid: Array) -> Array:
     """`critic(*inputs)` at every step in time. The values of invalid entries are arbitrary."""
+    if for_gpu():
+        return critic(*inputs)
 
     def value(step: tuple[tuple[Tree, ...], Array]) -> Array:
         inputs, valid = step
@@ -33,32 +46,49 @@ def next_values(
     critic runs only after a time limit and at the rollout's end. Values that nothing needs (of
     invalid entries, and after a termination) are arbitrary.
     """
-    unneeded = jnp.zeros(steps.valid.shape[1:])
-
-    def look_back(later: tuple[Array, Array], entry: Tree) -> tuple[Tree, Array]:
-        (later_value, has_later), (value, after, step) = later, entry
-        unknown = step.valid & (step.discount > 0) & (step.last | ~has_later)
-        computed = if_any(unknown, lambda: critic(*after), unneeded)
-        later = (jnp.where(step.valid, value, later_value), has_later | step.valid)
-        return later, jnp.where(unknown, computed, later_value)
-
-    entries = (values, after, steps)
-    return jax.lax.scan(look_back, (unneeded, unneeded > 0), entries, reverse=True)[1]
+    later, has_later = at_next(values, steps.valid)
+    unknown = steps.valid & (steps.discount > 0) & (steps.last | ~has_later)
+    return jnp.where(unknown, _at_few_steps(critic, after, unknown), later)
 
 
-def sum_over_time(total: Callable[[Tree], T], batch: Tree, valid: Array) -> T:
+def at_next(values: Array, valid: Array) -> tuple[Array, Array]:
+    """For each entry, the value at the same agent's next valid one, and whether there is any."""
+    own = jnp.stack([jnp.where(valid, values, 0.0), valid], 1)
+    found = recurrence(own, jnp.broadcast_to(~valid[:, None], own.shape) * 1.0, reverse=True)
+    found = jnp.concatenate([found[1:], jnp.zeros_like(found[:1])])
+    return found[:, 0], found[:, 1] > 0
+
+
+def _at_few_steps(critic: Callable[..., Array], inputs: tuple[Tree, ...], wanted: Array) -> Array:
+    """`critic(*inputs)` where it is `wanted`: at time limits, and once more for each agent."""
+    most = len(wanted) if _most_truncations.value is None else _most_truncations.value + 1
+    if not for_gpu() or most >= len(wanted):
+        return values_along(critic, inputs, wanted)
+    counted = wanted.cumsum(0, dtype=jnp.int32)
+    marks = jnp.stack([wanted & (counted == number + 1) for number in range(most)])
+    places = (marks.argmax(1), *jnp.indices(wanted.shape[1:], sparse=True))
+    values = critic(*jax.tree.map(lambda x: x[places], inputs))
+    return jnp.where(marks, values[:, None], 0.0).sum(0)
+
+
+def sum_over_time(
+    total: Callable[[Tree], T], batch: Tree, valid: Array, in_one_piece: bool = False
+) -> T:
     """`total(batch)`, for a `total` that sums over the valid entries of a [time, ...] batch.
 
-    It goes in blocks of time and skips those with nothing valid, such as the steps for which
-    seekers are frozen.
+    Unless it needs the steps `in_one_piece`, a CPU goes in blocks of time. It skips those with
+    nothing valid, such as the steps for which seekers are frozen.
     """
+    if in_one_piece or for_gpu():
+        return total(batch)
     length = cpu_batch(len(valid), rows_each=valid[0].size)
     blocks = jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]), (batch, valid))
+    once = jax.jit(total)  # traced once, for its shapes and for the loop
 
     def add(so_far: T, block: tuple[Tree, Array]) -> tuple[T, None]:
         part, flags = block
-        return if_any(flags, lambda: jax.tree.map(jnp.add, so_far, total(part)), so_far), None
+        return if_any(flags, lambda: jax.tree.map(jnp.add, so_far, once(part)), so_far), None
 
-    nothing = zeros_of(total, jax.tree.map(lambda x: x[:length], batch))
+    nothing = zeros_of(once, jax.tree.map(lambda x: x[:length], batch))
     summed: T = jax.lax.scan(add, nothing, blocks)[0]
     return summed

@@ -58,6 +58,7 @@ from popmarl.learners import schedules
 from popmarl.learners.normalising import Moments, discounted_sums, normalised
 from popmarl.learners.optimizers import Adam, Fitted, Optimizer, shortened
 from popmarl.learners.passes import next_values, sum_over_time, values_along
+from popmarl.loops import recurrence, scan
 from popmarl.networks.heads import Actor, Headed
 from popmarl.networks.memory import Sequel
 from popmarl.networks.torsos import Entity, Mlp, Network
@@ -287,10 +288,8 @@ class PPO:
 
             times = jnp.arange(len(batch.valid))[:, None]
             minibatch = jax.tree.map(lambda x: x[times, games], batch)
-            if self.memory:  # needs each game's steps in one piece
-                grads, sums = gradient(minibatch)
-            else:
-                grads, sums = sum_over_time(gradient, minibatch, minibatch.valid)
+            in_one_piece = self.memory > 0  # a memory needs each game's steps in order
+            grads, sums = sum_over_time(gradient, minibatch, minibatch.valid, in_one_piece)
             count = minibatch.valid.sum()
             grads = jax.tree.map(lambda g: g / jnp.maximum(count, 1), grads)
             grads = shortened(grads, hyper["max_grad_norm"])
@@ -302,7 +301,7 @@ class PPO:
         games = jnp.tile(jnp.arange(self.num_envs), (self.epochs, 1))
         games = jax.random.permutation(key, games, axis=1, independent=True)
         minibatches = games.reshape(self.epochs * self.minibatches, -1)
-        state, totals = jax.lax.scan(descend, state, minibatches)
+        state, totals = scan(descend, state, minibatches)
 
         if self.normalise_views:  # only now, since ρ must compare policies that saw the same
             seen = batch.observation
@@ -321,14 +320,7 @@ def measured(state: State, values: dict[str, Array], valid: Array) -> State:
 def advantages(surprise: Array, decay: Array, valid: Array) -> Array:
     """Aₜ = δₜ + γλ Aₜ₊₁, backwards in time, passing over invalid entries. `decay` is γλ."""
     chex.assert_equal_shape([surprise, decay, valid])
-
-    def look_back(later: Array, step: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        surprise, decay, valid = step
-        advantage = jnp.where(valid, surprise + decay * later, later)
-        return advantage, advantage
-
-    none_yet = jnp.zeros_like(surprise[0])
-    return jax.lax.scan(look_back, none_yet, (surprise, decay, valid), reverse=True)[1]
+    return recurrence(jnp.where(valid, surprise, 0.0), jnp.where(valid, decay, 1.0), reverse=True)
 
 
 def standardise(advantage: Array, valid: Array) -> Array:

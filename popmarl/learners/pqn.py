@@ -37,7 +37,8 @@ from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
 from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
 from popmarl.learners import schedules
 from popmarl.learners.optimizers import Adam, Fitted, Optimizer, shortened
-from popmarl.learners.passes import next_values
+from popmarl.learners.passes import at_next, next_values
+from popmarl.loops import recurrence, scan
 from popmarl.networks.distributions import best_action, epsilon_greedy, of_action, without_illegal
 from popmarl.networks.heads import Headed
 from popmarl.networks.torsos import Mlp, Network
@@ -180,7 +181,7 @@ class PQN:
         times = jnp.tile(jnp.arange(self.rollout_length), (self.epochs, 1))
         times = jax.random.permutation(key, times, axis=1, independent=True)
         minibatches = times.reshape(self.epochs * self.minibatches, -1)
-        weights, sums = jax.lax.scan(descend, state.weights, minibatches)
+        weights, sums = scan(descend, state.weights, minibatches)
 
         epsilon = schedules.epsilon(self.epsilon_steps, hyper, clock)
         means = {name: x.sum() / (self.epochs * batch.valid.sum()) for name, x in sums.items()}
@@ -192,14 +193,9 @@ def lambda_returns(
 ) -> Array:
     """G, backwards in time, passing over invalid entries. `trust` is λ, and `discount` γ."""
     chex.assert_equal_shape([reward, discount, next_best, trust, valid])
-
-    def look_back(later: tuple[Array, Array], step: Tree) -> tuple[tuple[Array, Array], Array]:
-        (following, has_following), (reward, discount, next_best, trust, valid) = later, step
-        trust = jnp.where(has_following, trust, 0.0)  # the rollout's last step has only the guess
-        total = reward + discount * ((1 - trust) * next_best + trust * following)
-        return (jnp.where(valid, total, following), has_following | valid), total
-
-    nothing = (jnp.zeros_like(reward[0]), jnp.zeros_like(valid[0]))
-    return jax.lax.scan(
-        look_back, nothing, (reward, discount, next_best, trust, valid), reverse=True
-    )[1]
+    _, has_following = at_next(reward, valid)
+    trust = jnp.where(has_following, trust, 0.0)  # the rollout's last step has only the guess
+    own = reward + discount * (1 - trust) * next_best
+    return recurrence(
+        jnp.where(valid, own, 0.0), jnp.where(valid, discount * trust, 1.0), reverse=True
+    )

@@ -10,11 +10,14 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jax.typing import ArrayLike
 
-from popmarl.batching import take, zeros_of
+from popmarl.batching import select, take, zeros_of
 from popmarl.errors import UserError
 from popmarl.experience import Observation, Trajectory
+from popmarl.loops import scan
 from popmarl.spaces import Team, idle_action
+from popmarl.tuning import for_gpu
 
 T = TypeVar("T")
 
@@ -112,17 +115,27 @@ class Replay(NamedTuple):
         self,
         learn: Callable[[T, Array], tuple[T, dict[str, Array]]],
         state: T,
-        times: Array,
+        times: int,
         key: Array,
+        started: ArrayLike = True,
     ) -> tuple[T, dict[str, Array]]:
-        """`learn(state, key)` so many times: the state, and the mean diagnostics or NaN."""
-        once = jax.jit(learn)  # traced once, for its shapes and for the loop
+        """`learn(state, key)` so many times, once `started`: the state, and the mean diagnostics.
 
-        def again(time: Array, carry: tuple[T, dict[str, Array]]) -> tuple[T, dict[str, Array]]:
-            state, diagnostics = once(carry[0], jax.random.fold_in(key, time))
-            return state, jax.tree.map(jnp.add, carry[1], diagnostics)
+        They are NaN while there is nothing to learn from.
+        """
+        if for_gpu():  # which learns in any case, and until then throws the result away
+            keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(times))
+            learned, each = scan(learn, state, keys)
+            state = select(jnp.asarray(started), learned, state)
+            sums = {name: x.sum() for name, x in each.items()}
+        else:
+            once = jax.jit(learn)  # traced once, for its shapes and for the loop
 
-        state, sums = jax.lax.fori_loop(0, times, again, (state, zeros_of(once, state, key)[1]))
-        return state, {
-            name: jnp.where(self.size > 0, x / times, jnp.nan) for name, x in sums.items()
-        }
+            def again(time: Array, carry: tuple[T, dict[str, Array]]) -> tuple[T, dict[str, Array]]:
+                state, diagnostics = once(carry[0], jax.random.fold_in(key, time))
+                return state, jax.tree.map(jnp.add, carry[1], diagnostics)
+
+            start = (state, zeros_of(once, state, key)[1])
+            state, sums = jax.lax.fori_loop(0, jnp.where(started, times, 0), again, start)
+        has_data = (self.size > 0) & started
+        return state, {name: jnp.where(has_data, x / times, jnp.nan) for name, x in sums.items()}

@@ -244,8 +244,9 @@ class SAC:
         networks, diagnostics = replay.rehearse(
             lambda nets, key: self.learn(team, nets, replay, hyper, rate, key),
             state.networks,
-            jnp.where(clock.steps >= float(self.learning_starts), self.gradient_steps, 0),
+            self.gradient_steps,
             key,
+            started=clock.steps >= float(self.learning_starts),
         )
         return State(networks, replay), diagnostics
 

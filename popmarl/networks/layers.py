@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl.tuning import for_gpu
+
 _READS = 3  # of a gradient by an optimiser, each of which would transpose it anew
 _SMALL_BATCH = 4  # times smaller than the weights, it is cheaper to transpose than they are
 _FEW_ROWS = 32  # with fewer, the order of a product makes no difference
@@ -20,7 +22,7 @@ def dense(width: int, gain: float, name: str | None = None, dtype: str | None = 
 
 def _dot_general(x: Array, weights: Array, *_: Any, **__: Any) -> Array:
     rows = x.reshape(-1, x.shape[-1])
-    if jax.default_backend() != "cpu" or len(rows) < _FEW_ROWS:
+    if for_gpu() or len(rows) < _FEW_ROWS:
         return x @ weights
     return _product(rows, weights).reshape(*x.shape[:-1], -1)
 
@@ -59,4 +61,5 @@ def patches(images: Array, size: int) -> Array:
 
 def as_floats(views: Array) -> Array:
     """On a CPU, choosing between two numbers is several times faster than converting a bool."""
-    return jnp.asarray(jnp.where(views, 1.0, 0.0) if views.dtype == bool else views, jnp.float32)
+    chosen = views.dtype == bool and not for_gpu()  # a GPU converts as its product reads them
+    return jnp.asarray(jnp.where(views, 1.0, 0.0) if chosen else views, jnp.float32)

@@ -17,6 +17,7 @@ from popmarl.errors import UserError
 from popmarl.networks.layers import as_floats, dense, patches
 from popmarl.settings import Count, require_divisor
 from popmarl.spaces import Box
+from popmarl.tuning import machine
 
 _GAIN = math.sqrt(2)  # ReLU halves the variance, and this restores it
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -40,7 +41,12 @@ class Mlp:
 
     hidden: tuple[Count, ...] = (64, 64)
     activation: Literal["relu", "silu", "tanh"] = "relu"
-    dtype: Literal["float32", "bfloat16"] = "float32"  # of its products; weights stay float32
+    dtype: Literal["float32", "bfloat16", "auto"] = "float32"  # of products; weights stay float32
+
+    @property
+    def computes_in(self) -> str:
+        fastest = "bfloat16" if machine().has_bfloat16 else "float32"
+        return fastest if self.dtype == "auto" else self.dtype
 
     def __call__(self, views: Array, layer_norm: bool = False) -> Array:
         x = views.reshape(len(views), -1)
@@ -49,7 +55,7 @@ class Mlp:
         return x.astype(jnp.float32)
 
     def _layer(self, x: Array, width: int, layer_norm: bool) -> Array:
-        x = dense(width, _GAIN, dtype=self.dtype)(x)
+        x = dense(width, _GAIN, dtype=self.computes_in)(x)
         return _ACTIVATIONS[self.activation](nn.LayerNorm()(x) if layer_norm else x)
 
 
@@ -108,7 +114,7 @@ class Entity(Mlp):
             # The agent joins them as one more, so that attention always has something to rest on.
             x = jnp.concatenate([self._layer(own, self.embedding, layer_norm)[:, None], x], 1)
             shown = jnp.pad(shown, ((0, 0), (1, 0), (0, 0)), constant_values=True)
-            attend = nn.MultiHeadDotProductAttention(self.heads, dtype=self.dtype)
+            attend = nn.MultiHeadDotProductAttention(self.heads, dtype=self.computes_in)
             x = x + attend(x, mask=shown[:, None, None, :, 0])
         pooled = jnp.where(shown, x, 0.0).max(1, initial=0.0)
         return jnp.concatenate([own, pooled], -1)

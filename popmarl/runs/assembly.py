@@ -1,6 +1,7 @@
 """From a `Config` to the pure rounds that it describes."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import jax
 
@@ -10,7 +11,8 @@ from popmarl.hyperparameters import bounds
 from popmarl.league.league import League
 from popmarl.league.pbt import Pbt
 from popmarl.runs import devices
-from popmarl.runs.config import Config, learners, players, round_steps, rounds_in
+from popmarl.runs.components import is_users_code
+from popmarl.runs.config import Config, learner_setting, learners, players, round_steps, rounds_in
 from popmarl.training.acting import Seat
 from popmarl.training.evaluation import Match
 from popmarl.training.placement import Placement
@@ -30,7 +32,7 @@ def make_rounds(
     env: Env = EitherSeat(config.env.built) if config.league.symmetric else config.env.built
     count = config.population
     chosen = jax.local_devices()[:1] if own_device else devices.choose(config.devices, count)
-    placement = Placement(count, chosen, config.deterministic)
+    placement = Placement(count, chosen, config.deterministic, config.tuning)
     league = _league(config) if len(env.teams) == 2 else None
     # A member explores in its own games. As an opponent it plays as it would be evaluated.
     seats = [Seat(team, players(config)[team.name]) for team in env.teams]
@@ -54,7 +56,18 @@ def make_rounds(
             side, team, learner, origin, rollout, updates, horizon, config.shaping_steps or 0, pbt
         )
     trials = Trials(Match(env, seats), league, _evaluation(config), placement) if league else None
-    return Rounds(populations, trials, placement)
+    return Rounds(populations, trials, placement, _are_twins(config))
+
+
+def _are_twins(config: Config) -> bool:
+    """Whether two teams learn, and differ only in name. A user's learner may go by that."""
+    if len(learners(config)) != 2:
+        return False
+    first, second = config.env.built.teams
+    own, other = (learner_setting(config, team.name) for team in (first, second))
+    return (
+        replace(second, name=first.name) == first and own == other and not is_users_code(own.name)
+    )
 
 
 def _league(config: Config) -> League:

@@ -13,7 +13,7 @@ from popmarl.runs.trained import Trained
 from popmarl.runs.trust import code_in
 
 CONFIDENCE = 0.95
-_NOT_THE_METHOD = ("seed", "devices", "log", "checkpoint")
+_NOT_THE_METHOD = ("seed", "devices", "tuning", "log", "checkpoint")
 
 
 def methods(runs: Sequence[Trained]) -> list[list[int]]:

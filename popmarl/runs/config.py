@@ -16,6 +16,7 @@ from popmarl.runs.sources import Table
 from popmarl.settings import Count, NonNegative, Real, Share, Size, Whole, as_whole
 from popmarl.training.acting import WEIGHTLESS, weightless
 from popmarl.training.round import steps_per_round
+from popmarl.tuning import Tuning
 
 _MAX_SLOTS = 4096  # for members, and for snapshots; the payoff table grows with the square
 _MAX_DEVICES = 4096
@@ -133,6 +134,7 @@ class Config:
     population: Annotated[Whole, Field(ge=1, le=_MAX_SLOTS)] = 2
     devices: Annotated[int | str, PlainValidator(device_count)] = "auto"
     deterministic: bool = False
+    tuning: Tuning = "auto"
     env: Component
     learner: Component
     teams: dict[str, TeamSettings] = field(default_factory=dict)

@@ -30,6 +30,14 @@ def claim_cores(at_least: int = 1) -> None:
             _claimed = count
 
 
+def share_gpus() -> None:
+    """Have JAX take a GPU's memory as it is needed, and not 75% of it at the start.
+
+    Only training keeps JAX's way, which fragments less. All else may be run beside a training run.
+    """
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+
 def _count_is_the_users() -> bool:
     flagged = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     return flagged or getattr(jax.config, _COUNT) not in (-1, _claimed)

@@ -13,6 +13,7 @@ from popmarl.envs.games.tree import Decisions, Solvable
 from popmarl.experience import Observation, Tree
 from popmarl.runs.players import Policy, batches
 from popmarl.training.acting import Seat
+from popmarl.tuning import exact
 
 _SAMPLES = 1 << 16  # of a player that doesn't give its probabilities
 
@@ -27,6 +28,7 @@ def strategies(env: Solvable, decisions: Decisions, policies: Sequence[Policy]) 
     return np.asarray(found / found.sum(-1, keepdims=True))
 
 
+@exact("strategy")
 def _strategy(env: Solvable, decisions: Decisions, seat: Seat, params: Tree) -> Array:
     rows, memories = [], {0: seat.blank_memory()}  # by the move that it follows
     for index, situation in enumerate(decisions.situations):

@@ -8,7 +8,7 @@ from popmarl.envs.protocol import Env
 from popmarl.learners.heritage import policy_shapes
 from popmarl.runs import components, policy_file
 from popmarl.runs.config import to_table
-from popmarl.runs.devices import claim_cores
+from popmarl.runs.devices import claim_cores, share_gpus
 from popmarl.runs.layering import overlay
 from popmarl.runs.players import Policy
 from popmarl.runs.resolve import make_env
@@ -22,6 +22,7 @@ def open_policy(
 ) -> Policy:
     """Only the learner is built, so a game of the user's own is not needed."""
     claim_cores()
+    share_gpus()
     team, about = policy_file.read_about(path)
     stored = overlay({}, {"learner": about["learner"]})
     advice = "Pass it again, to popmarl.load_policy"

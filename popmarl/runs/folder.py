@@ -16,7 +16,8 @@ from popmarl.runs.config import Config, learners, to_table
 from popmarl.runs.files import draft_of, flush, replacing, unused_path
 from popmarl.runs.sources import Table, read_toml
 
-FORMAT = 1
+FORMAT = 2
+_SINCE_FORMAT_2 = {"tuning": "auto"}  # settings that an older run lacks
 _PACKAGES = ("jax", "jaxlib", "flax", "optax", "numpy")
 
 
@@ -103,7 +104,7 @@ class Folder:
             ),
         }
         draft = draft_of(self.record_file)
-        texts = {draft: json.dumps(record, indent=2) + "\n", self.config_file: config.to_toml()}
+        texts = {draft: _as_json(record), self.config_file: config.to_toml()}
         for path, text in texts.items():
             path.write_text(text, "utf-8")
             flush(path)
@@ -111,6 +112,9 @@ class Folder:
 
     def store(self, config: Config) -> None:
         if self.settings() != to_table(config):
+            if (record := self.record())["format"] != FORMAT:
+                with replacing(self.record_file) as draft:
+                    draft.write_text(_as_json(record | {"format": FORMAT}), "utf-8")
             with replacing(self.config_file) as draft:
                 draft.write_text(config.to_toml(), "utf-8")
 
@@ -133,13 +137,17 @@ class Folder:
             found = record["format"]
         except (ValueError, KeyError, TypeError):
             raise UserError(f"{self.record_file} is damaged. Restore it from a copy.") from None
-        if found != FORMAT:
+        if found not in range(1, FORMAT + 1):
             raise UserError(
-                f"{self.path} has format {found!r}, and this popmarl reads format {FORMAT}. "
+                f"{self.path} has format {found!r}, and this popmarl reads up to {FORMAT}. "
                 "Upgrade popmarl."
             )
         return record
 
     def settings(self) -> Table:
         self.record()
-        return read_toml(self.config_file)
+        return _SINCE_FORMAT_2 | read_toml(self.config_file)
+
+
+def _as_json(record: Table) -> str:
+    return json.dumps(record, indent=2) + "\n"

@@ -8,12 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import jax
 from rich.filesize import decimal
 
-from popmarl.batching import by_name, items_at_once
+from popmarl.batching import by_name, bytes_of, items_at_once
 from popmarl.errors import UserError
-from popmarl.experience import Tree
 from popmarl.training.population import Member, Population
 from popmarl.training.round import Rounds, State
 
@@ -43,7 +41,7 @@ class Footprint:
 def footprint(rounds: Rounds, shapes: State, per_device: int) -> Footprint:
     """`shapes` are those of `rounds.init`, and `per_device` members of each team share a device."""
     parts = Counter(dict.fromkeys(_TO_LOWER, 0))
-    stored = shared = parts["archive"] = _size(shapes.league)
+    stored = shared = parts["archive"] = bytes_of(shapes.league)
     for team, population in rounds.populations.items():
         members = shapes.members[team]
         each = {part: size // len(members.number) for part, size in _divided(members).items()}
@@ -51,7 +49,7 @@ def footprint(rounds: Rounds, shapes: State, per_device: int) -> Footprint:
         stored += sum(each.values()) * rounds.placement.population
         if isinstance(population, Population):
             # Each step leaves a decision and the observation after it.
-            step = _size((members.games.held, members.games.observations[team]))
+            step = bytes_of((members.games.held, members.games.observations[team]))
             at_once = items_at_once(members, per_device, population.rows)
             parts["rollout"] += step // len(members.number) * population.rollout.length * at_once
     parts["archive"] += shared  # as it is rewritten, with the policies from the other devices
@@ -63,16 +61,12 @@ def _divided(members: Member) -> Counter[str]:
     for name, leaf in by_name(members).items():
         words = name.split(".")
         if words[0] == "games":
-            parts["rollout"] += _size(leaf)
+            parts["rollout"] += bytes_of(leaf)
         elif "replay" in words:
-            parts["replay"] += _size(leaf)
+            parts["replay"] += bytes_of(leaf)
         else:
-            parts["optimiser" if "optimizer_state" in words else "parameters"] += _size(leaf)
+            parts["optimiser" if "optimizer_state" in words else "parameters"] += bytes_of(leaf)
     return parts
-
-
-def _size(tree: Tree) -> int:
-    return sum(math.prod(x.shape) * x.dtype.itemsize for x in jax.tree.leaves(tree))
 
 
 def require_room(needs: Footprint, devices: list[Any], processes: int, here: int = 1) -> None:

@@ -24,7 +24,7 @@ from popmarl.runs.config import (
     to_table,
 )
 from popmarl.runs.consistency import check_seats, check_together
-from popmarl.runs.devices import claim_cores
+from popmarl.runs.devices import claim_cores, share_gpus
 from popmarl.runs.folder import sweep_run_id
 from popmarl.runs.layering import overlay
 from popmarl.runs.sources import Table, pair_defaults, read_source
@@ -59,6 +59,7 @@ def table_of(source: str | Path | Config | None) -> Table:
 def make_env(name: Any, /, **options: Any) -> Env:
     """The environment of that name, or made by that factory, with its options."""
     claim_cores()
+    share_gpus()
     compilation_cache.switch_on()
     env: Env = _build_env(components.as_table(name) | options).built
     return env
@@ -71,6 +72,7 @@ def check_env(env: Any, *, games: int = 16, steps: int = 200, seed: int = 0) -> 
     ends, or for `steps`.
     """
     claim_cores()
+    share_gpus()
     named = isinstance(env, str) or inspect.isclass(env) or inspect.isfunction(env)
     contract.check_play(make_env(env) if named else env, games, steps, seed)
 
@@ -91,6 +93,8 @@ def resolve(*layers: Mapping[str, Any], join: bool = False) -> Config:
     compilation_cache.switch_on()
     if join:
         cluster.join(validated(cluster.Distributed, table.get("distributed", {}), "distributed."))
+    else:
+        share_gpus()
 
     env = _build_env(table["env"])
     league = require_table(table["league"], "league")

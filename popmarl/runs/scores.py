@@ -6,18 +6,23 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
-from popmarl.batching import take
+from popmarl.batching import map_batches, take
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError
+from popmarl.experience import Tree
 from popmarl.runs.players import Lineup, is_finite, matchups, seat
 from popmarl.runs.sources import Table
 from popmarl.training.evaluation import Match
+from popmarl.tuning import for_gpu
 
 EPISODES = 512
 STEP_CAP = 100_000  # a good player may never lose, and evaluation must end
-_MAX_BATCH = 1024
+_MAX_BATCH = 1024  # episodes between the same players
+_MAX_TABLES, _MAX_GAMES = 256, 16_384  # that a GPU plays at once; a table is one such batch
 
 
 class _Episodes(NamedTuple):
@@ -109,21 +114,31 @@ def _play(
     rivals = next((len(lineup[name]) for name in names if name != subject), 1)
     batch = min(-(-episodes // rivals), _MAX_BATCH)
     match = make_match(env, lineup, greedy)
+    stacked = [jax.tree.map(lambda *x: jnp.stack(x), *(p.params for p in lineup[n])) for n in names]
+    tables = [  # who plays at each, and how many of its episodes count
+        ([member if name == subject else rival for name in names], count - done)
+        for member, rival, count in _pairings(len(lineup[subject]), rivals, episodes)
+        for done in range(0, count, batch)
+    ]
+
+    def play(stacked: list[Tree], who: Array, number: Array) -> tuple[Table, Table, Array]:
+        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), batch)
+        games = match.play([take(side, who[i]) for i, side in enumerate(stacked)], keys, cap)
+        stats = {"episode_length": games.length, **match.statistics(games)}
+        return games.returns, stats, ~games.over
 
     @jax.jit
-    def play(policies: list[Table], number: int) -> tuple[Table, Table, jax.Array]:
-        keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), batch)
-        games = match.play(policies, keys, cap)
-        stats = jax.vmap(env.statistics)(games.state)
-        return games.returns, {"episode_length": games.length, **stats}, ~games.over
+    def play_all(stacked: list[Tree], seated: Tree) -> Tree:
+        return map_batches(lambda table: play(stacked, *table), seated, batch)
 
-    parts: list[_Episodes] = []
-    for member, rival, count in _pairings(len(lineup[subject]), rivals, episodes):
-        who = {name: member if name == subject else rival for name in names}
-        for done in range(0, count, batch):
-            results = play([lineup[name][who[name]].params for name in names], len(parts))
-            part = _Episodes({name: np.full(batch, who[name]) for name in names}, *results)
-            parts.append(take(jax.device_get(part), slice(count - done)))
+    at_once = min(len(tables), _MAX_TABLES, _MAX_GAMES // batch) if for_gpu() else 1
+    seated, parts = np.array([who for who, _ in tables]), []
+    for first in range(0, len(tables), at_once):
+        numbers = np.minimum(first + np.arange(at_once), len(tables) - 1)
+        results = jax.device_get(play_all(stacked, (seated[numbers], numbers)))
+        for place, (who, count) in enumerate(tables[first : first + at_once]):
+            members = {name: np.full(batch, x) for name, x in zip(names, who, strict=True)}
+            parts.append(take(_Episodes(members, *take(results, place)), slice(count)))
     joined: _Episodes = jax.tree.map(lambda *x: np.concatenate(x), *parts)
     return joined
 

@@ -15,7 +15,7 @@ from popmarl.runs.resolve import resolve
 from popmarl.runs.sources import Table
 from popmarl.runs.trust import code_to_use, users_code
 
-_RESUMABLE = ("steps", "devices", "log.*", "checkpoint.*")
+_RESUMABLE = ("steps", "devices", "tuning", "log.*", "checkpoint.*")
 
 
 def open_config(
@@ -99,7 +99,7 @@ def _require_resumable(stored: Table, config: Config) -> Config:
     for key, was, now in _barred_differences(stored, config):
         raise UserError(
             f"{key} can't change from {was!r} to {now!r} in a run that has started. Only "
-            "steps, devices, distributed, log and checkpoint can. Train a new run instead."
+            "steps, devices, tuning, distributed, log and checkpoint can. Train a new run instead."
         )
     return config
 

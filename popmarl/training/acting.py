@@ -6,12 +6,13 @@ from typing import Any
 import jax
 from jax import Array
 
-from popmarl.batching import all_finite, if_any, select, tile, zeros_of
+from popmarl.batching import all_finite, select, skippable, tile, zeros_of
 from popmarl.errors import UserError
 from popmarl.experience import Choice, Observation, Tree
 from popmarl.learners.protocol import Player
 from popmarl.learners.random_player import RandomPlayer
 from popmarl.spaces import Team, idle_action
+from popmarl.tuning import exact
 
 WEIGHTLESS = ("random", "scripted")
 
@@ -38,7 +39,8 @@ class Script:
         for _ in games:
             script = jax.vmap(script)
         keys = jax.random.split(key, games) if games else key
-        return Choice(script(observation.view, keys)[team.name])
+        with exact("environment"):
+            return Choice(script(observation.view, keys)[team.name])
 
 
 def weightless(name: str, env: Any) -> Player:
@@ -66,16 +68,17 @@ class Seat:
         return seen._replace(view=state) if isinstance(self.player, Script) else seen
 
     def act(self, policy: Tree, memory: Tree, observation: Observation, key: Array) -> Choice:
-        """Inactive agents keep their memory, and a team that is all inactive costs nothing."""
+        """Inactive agents keep their memory, and a CPU skips a team that is all inactive."""
         observation = observation._replace(critic_view=None)
         greedy = self.greedy
         if greedy is None:
             greedy = getattr(self.player, "greedy_by_default", False)
 
+        @jax.jit  # traced once, for its shapes and for the work
         def choose() -> Choice:
             return self.player.act(self.team, policy, memory, observation, key, greedy)
 
-        choice = if_any(observation.active, choose, zeros_of(choose))
+        choice = skippable(observation.active, choose, zeros_of(choose))
         # An action that is ignored must still be legal, and must not depend on whether the
         # player was asked.
         idle = idle_action(self.team.actions, observation)

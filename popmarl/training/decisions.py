@@ -6,11 +6,13 @@ next active or the episode ends. Only then does it become a transition.
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import select
+from popmarl.batching import select, take
 from popmarl.experience import Choice, Observation, Trajectory, Tree
+from popmarl.loops import recurrence
 
 
 class Held(NamedTuple):
@@ -35,18 +37,50 @@ def follow(
 ) -> tuple[Held, Trajectory]:
     """Pass one step. `ended` is [env], and `after` is from before any reset."""
     held = select(made.waiting, made, held)
-    reward = held.reward + reward
-    last = jnp.broadcast_to(ended[:, None], reward.shape)
-    complete = held.waiting & (after.active | last)
+    return _complete(held._replace(reward=held.reward + reward), after, terminated, ended)
+
+
+def follow_all(
+    held: Held, made: Held, reward: Array, after: Observation, terminated: Array, ended: Array
+) -> tuple[Held, Trajectory]:
+    """Pass many steps at once, as `follow` would one by one. All but `held` start with [time]."""
+    every = jax.tree.map(lambda x, y: jnp.concatenate([x[None], y]), held, made)
+    new = every.waiting.at[0].set(True)
+    places = jnp.indices(new.shape, sparse=True)
+    latest = jax.lax.cummax(jnp.where(new, places[0], 0))[1:]
+    standing: Held = take(every, (latest, *places[1:]))
+
+    earned = recurrence(jnp.concatenate([held.reward[None], reward]), jnp.where(new, 0.0, 1.0))
+    # The step after the last one that completed any decision, before each step.
+    closed = jnp.where(after.active | ended[..., None], places[0][1:], -1)
+    closed = jax.lax.cummax(jnp.concatenate([jnp.full_like(closed[:1], -1), closed[:-1]]))
+    standing = standing._replace(reward=earned[1:], waiting=standing.waiting & (closed < latest))
+    standing, transitions = _complete(standing, after, terminated, ended)
+    return take(standing, -1), transitions
+
+
+def at_once(
+    made: Held, reward: Array, after: Observation, terminated: Array, ended: Array
+) -> Trajectory:
+    """Pass any steps of a game in which nobody waits: each completes the decisions made in it."""
+    return _complete(made._replace(reward=reward), after, terminated, ended)[1]
+
+
+def _complete(
+    held: Held, after: Observation, terminated: Array, ended: Array
+) -> tuple[Held, Trajectory]:
+    """The decisions that still wait after a step, and the transitions that it completes."""
+    last = jnp.broadcast_to(ended[..., None], held.reward.shape)
+    done = held.waiting & (after.active | last)
     transition = Trajectory(
         observation=held.observation,
         memory=held.memory,
         action=held.action,
         notes=held.notes,
-        reward=reward,
+        reward=held.reward,
         discount=jnp.where(terminated, 0.0, 1.0),
         next_observation=after,
         last=last,
-        valid=complete,
+        valid=done,
     )
-    return held._replace(reward=reward, waiting=held.waiting & ~complete), transition
+    return held._replace(waiting=held.waiting & ~done), transition

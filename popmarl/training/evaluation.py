@@ -8,11 +8,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl import loops
 from popmarl.batching import select
 from popmarl.envs.protocol import Env
+from popmarl.envs.timing import timing_of
 from popmarl.experience import Observation, Tree
 from popmarl.spaces import random_action
 from popmarl.training.acting import Seat
+from popmarl.tuning import exact
 
 
 class Game(NamedTuple):
@@ -43,7 +46,8 @@ class Match:
     def start(self, key: Array) -> Game:
         memory = {seat.team.name: seat.blank_memory() for seat in self.seats}
         returns = {name: jnp.float32(0) for name in memory}
-        state = self.env.reset(jax.random.fold_in(key, 0))
+        with exact("environment"):
+            state = self.env.reset(jax.random.fold_in(key, 0))
         return Game(state, memory, returns, jnp.int32(0), jnp.bool(False))
 
     def advance(
@@ -54,14 +58,17 @@ class Match:
         The teams that are marked `at_random`, [team], ignore their policies.
         """
         env_key, *keys = jax.random.split(jax.random.fold_in(key, game.length + 1), 3)
-        seen, actions, memory = self.env.observe(game.state), {}, {}
+        with exact("environment"):
+            seen = self.env.observe(game.state)
+        actions, memory = {}, {}
         for side, (seat, policy) in enumerate(zip(self.seats, policies, strict=True)):
             name, shown = seat.team.name, seat.shown(game.state, seen)
             actions[name], memory[name], _ = seat.act(policy, game.memory[name], shown, keys[side])
             if at_random is not None:
                 guess = random_action(seat.team.actions, shown, keys[side])
                 actions[name] = select(at_random[side], guess, actions[name])
-        step = self.env.step(game.state, actions, env_key)
+        with exact("environment"):
+            step = self.env.step(game.state, actions, env_key)
         returns = {
             name: so_far + step.rewards[name].mean() for name, so_far in game.returns.items()
         }
@@ -73,15 +80,22 @@ class Match:
     ) -> Game:
         """The last positions of one episode per key, of at most `cap` steps."""
 
-        def unfinished(games: Game) -> Array:
-            return (~games.over & (games.length < cap)).any()
+        def goes_on(games: Game) -> Array:
+            return ~games.over & (games.length < cap)
 
         def step(games: Game) -> Game:
             return jax.vmap(self.advance, (None, 0, 0, None))(policies, games, keys, at_random)[0]
 
-        games: Game = jax.lax.while_loop(unfinished, step, jax.vmap(self.start)(keys))
-        return games
+        games = jax.vmap(self.start)(keys)
+        if steps := timing_of(self.env).exact_steps:
+            return loops.repeat(step, games, min(steps, cap))
+        return loops.while_any(goes_on, step, games)
 
+    @exact("environment")
+    def statistics(self, games: Game) -> dict[str, Array]:
+        return jax.vmap(self.env.statistics)(games.state)
+
+    @exact("environment")
     def outcomes(self, games: Game) -> Array:
         """The first team's. A game that was stopped at the cap is a draw."""
         return jnp.where(games.over, jax.vmap(self.env.outcome)(games.state), 0.5)  # type: ignore[attr-defined]

@@ -16,6 +16,7 @@ from popmarl.batching import if_any, select, take
 from popmarl.experience import Observation, Tree
 from popmarl.league.league import Opponent
 from popmarl.training.acting import Seat
+from popmarl.tuning import for_gpu
 
 
 class Opponents(NamedTuple):
@@ -66,10 +67,12 @@ def act(
     state: Tree,
     observations: dict[str, Observation],
     key: Array,
+    all_incoming: bool,
 ) -> tuple[Opponents, Array]:
     """Every game's opponent acts: [env, agent].
 
     The first seat is the archive's. Each further one is a fixed opponent's, and has one group.
+    With `all_incoming`, every game is known to have started in this round.
     """
     (seat, *fixed), groups = seats, opponents.groups
     drawn, keys = slice(groups - len(fixed)), jax.random.split(key, groups)
@@ -78,13 +81,22 @@ def act(
         (opponents.memory, state, observations, opponents.on_outgoing),
     )
 
-    def choose(opponent: Opponent) -> tuple[Array, Tree]:
-        inputs = (opponent.policy, memories, seat.shown(states, seen), keys)
+    @jax.jit  # traced once, for the incoming and the outgoing
+    def choose(policies: Tree) -> tuple[Array, Tree]:
+        inputs = (policies, memories, seat.shown(states, seen), keys)
         choice = jax.vmap(seat.act)(*take(inputs, drawn))
         return choice.action, choice.memory
 
-    old, new = old[drawn], choose(opponents.incoming)
-    action, memory = if_any(old, lambda: select(old, choose(opponents.outgoing), new), new)
+    incoming, outgoing, old = opponents.incoming.policy, opponents.outgoing.policy, old[drawn]
+    if all_incoming:
+        action, memory = choose(incoming)
+    elif for_gpu():
+        both = jax.tree.map(lambda *x: jnp.stack(x), incoming, outgoing)
+        chosen = jax.vmap(choose, axis_size=2)(both)
+        action, memory = select(old, take(chosen, 1), take(chosen, 0))
+    else:
+        new = choose(incoming)
+        action, memory = if_any(old, lambda: select(old, choose(outgoing), new), new)
     for group, other in enumerate(fixed, drawn.stop):
         choice = other.act((), (), take(other.shown(states, seen), group), keys[group])
         action = jnp.concatenate([action, choice.action[None]])

@@ -11,6 +11,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding, PartitionSpec
 
 from popmarl.batching import is_key, select, take
 from popmarl.experience import Tree
+from popmarl.tuning import Machine, Tuning, tracing_for
 
 T = TypeVar("T")
 
@@ -27,7 +28,10 @@ def deal_members(population: int, devices: int) -> np.ndarray:
 
 
 class Placement:
-    def __init__(self, population: int, devices: Sequence[Any], deterministic: bool) -> None:
+    def __init__(
+        self, population: int, devices: Sequence[Any], deterministic: bool, tuning: Tuning
+    ) -> None:
+        self.machine = Machine.of(devices[0], tuning)
         self.population, self._deterministic = population, deterministic
         self.mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
         dealt = deal_members(population, len(devices))
@@ -41,7 +45,7 @@ class Placement:
         options: dict[str, Any] = {}
         if self._deterministic:  # no atomic sums, and no kernels that are chosen by timing them
             options |= {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
-        if jax.default_backend() == "cpu" and jax.__version_info__ < _UNTRIED_JAX:
+        if self.machine.is_cpu and jax.__version_info__ < _UNTRIED_JAX:
             # By default XLA plans a CPU program for many threads, but here each core is a device.
             options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
             options["xla_backend_optimization_level"] = 1  # compiles sooner, and runs as fast
@@ -56,10 +60,14 @@ class Placement:
         return jax.tree.map(lambda spec: NamedSharding(self.mesh, spec), specs)
 
     def on_each_device(self, function: Callable[[Tree], Tree], takes: Tree, gives: Tree) -> Any:
+        def tuned(argument: Tree) -> Tree:
+            with tracing_for(self.machine):
+                return function(argument)
+
         # With the check on, an environment's scans and conds would have to mark which of their
         # values vary between devices. The tests on several device counts stand in for it.
         return jax.shard_map(
-            function, mesh=self.mesh, in_specs=(takes,), out_specs=gives, check_vma=False
+            tuned, mesh=self.mesh, in_specs=(takes,), out_specs=gives, check_vma=False
         )
 
     def gather(self, tree: Tree) -> Tree:
@@ -97,7 +105,7 @@ class Placement:
         devices. Then they wait for each other for ever. So a branch that exchanges anything must
         depend on all exchanges before it. XLA drops a mere barrier too soon for that.
         """
-        if self.mesh.size == 1 or jax.default_backend() != "cpu":
+        if self.mesh.size == 1 or not self.machine.is_cpu:
             return value
         leaves = (jax.random.key_data(x) if is_key(x) else x for x in jax.tree.leaves(earlier))
         always = [jax.lax.optimization_barrier(True)]

@@ -1,7 +1,7 @@
 """One team's members, and what each does in a round."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -9,18 +9,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from popmarl.batching import all_finite, map_batches, one_by_one, select, zeros_of
+from popmarl import loops
+from popmarl.batching import all_finite, map_batches, one_by_one, select, take, zeros_of
+from popmarl.envs.either_seat import GivenSeat, exchange
 from popmarl.experience import Clock, Tree
 from popmarl.hyperparameters import deal, varying
 from popmarl.league.league import LeagueState
 from popmarl.league.payoff import Payoff
 from popmarl.league.pbt import Pbt
 from popmarl.learners.heritage import heritage, policy_of, with_weights
+from popmarl.learners.passes import with_truncations
 from popmarl.learners.protocol import Learner
 from popmarl.spaces import Team
 from popmarl.training import opponents
 from popmarl.training.averages import Average, average, merge
 from popmarl.training.rollout import Rollout
+from popmarl.tuning import exact
 
 _STEPS_AT_ONCE = 8
 
@@ -131,31 +135,97 @@ class Population(_Side):
     def take_rounds(
         self, members: Member, standing: LeagueState | None, now: Array
     ) -> tuple[Member, Outcome]:
-        """A round for each of a device's members."""
-        return map_batches(lambda one: self._take_round(one, standing, now), members, self.rows)
+        """A round for each of a device's members: draw opponents, then play and learn."""
+        before, ready, keys = self._begin(members, standing, now)
+        trained = map_batches(lambda one: self._train(*one, now), (ready, keys), self.rows)
+        return self._end(before, *trained, standing)
 
-    def _take_round(
-        self, member: Member, standing: LeagueState | None, now: Array
+    def take_rounds_with(
+        self,
+        twin: "Population",
+        members: Sequence[Member],
+        standing: LeagueState | None,
+        now: Array,
+    ) -> list[tuple[Member, Outcome]]:
+        """`take_rounds` for this side and for the second, which differs only in its team's name.
+
+        Both go through this side's program. That halves what is compiled, and a GPU's kernels.
+        """
+        before, ready, keys = zip(
+            *(
+                side._begin(own, standing, now)
+                for side, own in zip((self, twin), members, strict=True)
+            ),
+            strict=True,
+        )
+        sides = ((ready[0], keys[0]), (_exchanged(ready[1]), keys[1]))
+        everyone, count = jax.tree.map(lambda *x: jnp.concatenate(x), *sides), len(keys[0])
+
+        def train(one: tuple[Member, Array, Array]) -> tuple[Member, Tree]:
+            member, key, is_second = one
+            rollout = replace(self.rollout, env=GivenSeat(self.rollout.env, is_second))
+            return replace(self, rollout=rollout)._train(member, key, now)
+
+        trained = map_batches(train, (*everyone, jnp.arange(2 * count) >= count), self.rows)
+        first, (second, tallies) = take(trained, slice(count)), take(trained, slice(count, None))
+        return [
+            self._end(before[0], *first, standing),
+            twin._end(before[1], _exchanged(second), tallies, standing),
+        ]
+
+    def _begin(
+        self, members: Member, standing: LeagueState | None, now: Array
+    ) -> tuple[Member, Member, Array]:
+        """The members with new opponents, the part of them that training needs, and their keys."""
+
+        def begin(member: Member) -> tuple[Member, Member, Array]:
+            key = jax.random.fold_in(jax.random.wrap_key_data(member.key), now)
+            draw_key, play_key = jax.random.split(key)
+            member = self._draw_opponents(member, standing, now, draw_key)
+            ready = member._replace(games=self.rollout.reduced(member.games), first=None)
+            return member, ready, play_key
+
+        return jax.vmap(begin)(members)
+
+    def _train(self, member: Member, key: Array, now: Array) -> tuple[Member, Tree]:
+        """The member after a round's updates, and the sums of its results and metrics."""
+
+        def with_parts(parts: Tree) -> Member:
+            learner, playing, seen, held = parts
+            games = member.games.with_playing(playing)._replace(observations=seen, held=held)
+            return member._replace(learner=learner, games=games)
+
+        def parts_of(member: Member) -> Tree:
+            """All that an update changes."""
+            games = member.games
+            return member.learner, games.playing, games.observations, games.held
+
+        def update(parts: Tree, turn: tuple[Clock, Array]) -> Tree:
+            after, tallies = self._play_and_learn(with_parts(parts), *turn)
+            return parts_of(after), tallies
+
+        turns = (self._clocks(now), jax.vmap(jax.random.split)(jax.random.split(key, self.updates)))
+        parts, tallies = loops.scan(update, parts_of(member), turns)
+        return with_parts(parts), jax.tree.map(lambda x: x.sum(0), tallies)
+
+    def _end(
+        self, before: Member, trained: Member, tallies: Tree, standing: LeagueState | None
     ) -> tuple[Member, Outcome]:
-        """Draw opponents, then play and learn."""
-        key = jax.random.fold_in(jax.random.wrap_key_data(member.key), now)
-        draw_key, play_key = jax.random.split(key)
-        member = self._draw_opponents(member, standing, now, draw_key)
-        was_finite = all_finite(self.learner.policy(member.learner))
+        def end(before: Member, trained: Member, tallies: Tree) -> tuple[Member, Outcome]:
+            (results, metrics), games = tallies, self.rollout.restored(trained.games, before.games)
+            league, facing = self.rollout.league, games.opponents
+            if league and standing and facing:
+                results = league.credit(standing, self.side, facing.both, results)
+            perturbed = self.pbt.bounds if self.pbt else ()
+            differing = [*varying(self.learner.hyperparameters), *perturbed]
+            hyper = {name: before.hyperparameters[name] for name in differing}
+            policy = self.learner.policy(trained.learner)
+            finite, was_finite = all_finite(policy), all_finite(self.learner.policy(before.learner))
+            metrics = select(finite, metrics, jax.tree.map(jnp.zeros_like, metrics))
+            outcome = Outcome(policy, results, metrics, hyper, finite, was_finite & ~finite)
+            return before._replace(learner=trained.learner, games=games), outcome
 
-        keys = jax.random.split(play_key, self.updates)
-        member, tallies = jax.lax.scan(self._play_and_learn, member, (self._clocks(now), keys))
-        results, metrics = jax.tree.map(lambda x: x.sum(0), tallies)
-
-        league, facing = self.rollout.league, member.games.opponents
-        if league and standing and facing:
-            results = league.credit(standing, self.side, facing.both, results)
-        differing = [*varying(self.learner.hyperparameters), *(self.pbt.bounds if self.pbt else ())]
-        hyper = {name: member.hyperparameters[name] for name in differing}
-        policy = self.learner.policy(member.learner)
-        finite = all_finite(policy)
-        metrics = select(finite, metrics, jax.tree.map(jnp.zeros_like, metrics))
-        return member, Outcome(policy, results, metrics, hyper, finite, was_finite & ~finite)
+        return jax.vmap(end)(before, trained, tallies)
 
     def _clocks(self, now: Array) -> Clock:
         """The time at each of a round's updates."""
@@ -163,7 +233,7 @@ class Population(_Side):
         steps = updates * float(self.rollout.num_envs * self.rollout.length)
         return Clock(steps, jnp.minimum(steps / float(self.horizon), 1.0))
 
-    @jax.named_scope("league")
+    @exact("league")
     def _draw_opponents(
         self, member: Member, standing: LeagueState | None, now: Array, key: Array
     ) -> Member:
@@ -176,13 +246,13 @@ class Population(_Side):
         facing = opponents.replace(games.opponents, drawn, in_progress=~games.over)
         return member._replace(matchmaker=matchmaker, games=games._replace(opponents=facing))
 
-    def _play_and_learn(self, member: Member, turn: tuple[Clock, Array]) -> tuple[Member, Tree]:
-        clock, key = turn
-        play_key, learn_key = jax.random.split(key)
+    def _play_and_learn(self, member: Member, clock: Clock, keys: Array) -> tuple[Member, Tree]:
+        play_key, learn_key = keys
         policy = self.learner.policy(member.learner)
         weight = jnp.maximum(1 - clock.steps / float(max(self.shaping_steps, 1)), 0)
         games, trajectory, tally = self.rollout.play(member.games, policy, play_key, weight)
-        with jax.named_scope("learning"):
+        truncations = self.rollout.timing.most_truncations(self.rollout.length)
+        with jax.named_scope("learning"), with_truncations(truncations):
             state, diagnostics = self.learner.update(
                 self.team,
                 member.learner,
@@ -194,3 +264,9 @@ class Population(_Side):
         diagnosed = {name: average(x, ~jnp.isnan(x)) for name, x in diagnostics.items()}
         metrics = merge(tally.episodes, tally.statistics, diagnosed)
         return member._replace(learner=state, games=games), (tally.results, metrics)
+
+
+def _exchanged(members: Member) -> Member:
+    """The members, with each team's observations under the other's name."""
+    seen = members.games.observations
+    return members._replace(games=members.games._replace(observations=seen and exchange(seen)))

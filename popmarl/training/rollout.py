@@ -1,35 +1,71 @@
-"""One member plays its games. This is the only place where a game in training is reset."""
+"""One member plays its games. This is the only place where a game in training is reset.
+
+A CPU does all that belongs to a step while its data is in the cache. On a GPU a step costs its
+kernels, so the loop keeps only what the next step needs: acting, and the game's rules. Resets are
+drawn before it, and transitions and statistics are worked out after it, for all steps at once.
+"""
 
 import functools
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from popmarl.batching import if_any, select, tile, zeros_of
+from popmarl import loops
+from popmarl.batching import bytes_of, select, skippable, take, tile, zeros_of
 from popmarl.envs.protocol import Env, retired, shaping
-from popmarl.experience import Observation, Trajectory, Tree
+from popmarl.envs.timing import Timing, timing_of
+from popmarl.experience import Choice, Observation, Trajectory, Tree
 from popmarl.league.league import League, Opponent
 from popmarl.league.payoff import Payoff
 from popmarl.training import decisions, opponents
 from popmarl.training.acting import Seat, weightless
 from popmarl.training.averages import Average, average
+from popmarl.training.opponents import Opponents
+from popmarl.tuning import exact, for_gpu
+
+# A history of states is kept in place of one of views, unless it would be far larger.
+_STATE_OVER_VIEWS = 4
+_SMALL_STATE = 1024  # bytes
 
 
-class Games(NamedTuple):
-    """One member's games: [env]."""
+class Playing(NamedTuple):
+    """The part of one member's games that a step reads and changes: [env]."""
 
     state: Tree
-    observations: dict[str, Observation]
     over: Array  # bool: the game restarts before its next step
     length: Array
     earned: Array  # the return so far, averaged over the member's agents
     memory: Tree
-    held: decisions.Held
-    opponents: opponents.Opponents | None
+    on_outgoing: Array | None  # this and the next are the opponents'
+    rival_memory: Tree
+
+
+class Games(NamedTuple):
+    """One member's games: [env]. The fields that `Playing` has are described there."""
+
+    state: Tree
+    observations: Any  # by team; None within a round, where `Rollout.reduced` says so
+    over: Array
+    length: Array
+    earned: Array
+    memory: Tree
+    held: Any  # a `Held`; None likewise
+    opponents: Opponents | None
+
+    @property
+    def playing(self) -> Playing:
+        facing = self.opponents
+        rivals = (facing.on_outgoing, facing.memory) if facing else (None, ())
+        return Playing(self.state, self.over, self.length, self.earned, self.memory, *rivals)
+
+    def with_playing(self, playing: Playing) -> "Games":
+        *own, on_outgoing, memory = playing
+        facing = self.opponents and self.opponents._replace(on_outgoing=on_outgoing, memory=memory)
+        return self._replace(**dict(zip(Playing._fields, own, strict=False)), opponents=facing)
 
 
 class Tally(NamedTuple):
@@ -38,6 +74,15 @@ class Tally(NamedTuple):
     episodes: dict[str, Average]  # return, length, and win rates against fixed opponents
     statistics: dict[str, Average]  # the environment's, from games against live members
     results: Payoff | None  # by opponent, in the order of `Opponents.both`
+
+
+class _Move(NamedTuple):
+    """What the member's agents did in a step, and what came of it: [env]."""
+
+    action: Array
+    notes: Tree
+    reward: Array
+    terminated: Array
 
 
 @dataclass(frozen=True)
@@ -51,6 +96,15 @@ class Rollout:
     num_envs: int
     length: int
 
+    @property
+    def timing(self) -> Timing:
+        return timing_of(self.env)
+
+    @property
+    def is_one_episode(self) -> bool:
+        """Whether all games start with the rollout, and end with it."""
+        return self.timing.exact_steps == self.length
+
     def init(self, policy: Tree, rival_policy: Tree) -> Games:
         """Games that are all over, so that the first step starts them. Only shapes matter here."""
         key, count = jax.random.key(0), self.num_envs
@@ -62,85 +116,190 @@ class Rollout:
         if self.rival and self.league:
             nobody = tile(Opponent(rival_policy, jnp.int32(0), jnp.int32(0)), self.league.groups)
             rival_memory = self.rival.blank_memory(count)
-            facing = opponents.Opponents(nobody, nobody, jnp.zeros(count, bool), rival_memory)
+            facing = Opponents(nobody, nobody, jnp.zeros(count, bool), rival_memory)
         over, length = jnp.ones(count, bool), jnp.zeros(count, jnp.int32)
         return Games(state, observations, over, length, jnp.zeros(count), memory, held, facing)
+
+    def reduced(self, games: Games) -> Games:
+        """The games, without what `play` doesn't need. `restored` puts that back."""
+        state, seen = (bytes_of(x) // self.num_envs for x in (games.state, games.observations))
+        deferred = for_gpu() and state <= max(_STATE_OVER_VIEWS * seen, _SMALL_STATE)
+        return games._replace(
+            observations=None if deferred else games.observations,
+            held=None if self.timing.stays_active else games.held,
+        )
+
+    def restored(self, games: Games, before: Games) -> Games:
+        seen = before.observations  # those of games that are over are never read
+        if not self.is_one_episode:
+            seen = games.observations or self._observe(games.state)
+        return games._replace(observations=seen, held=games.held or before.held)
 
     def play(
         self, games: Games, policy: Tree, key: Array, shaping_weight: ArrayLike = 0.0
     ) -> tuple[Games, Trajectory, Tally]:
-        def step(carry: tuple[Games, Tally], keys: Array) -> tuple[Tree, Trajectory]:
+        keys = jax.random.split(key, (self.length, 4))  # of resets, both teams and the rules
+        play = self._play_step_by_step if games.observations else self._play_and_look_back
+        return play(games, policy, keys, shaping_weight)
+
+    def _play_step_by_step(
+        self, games: Games, policy: Tree, keys: Array, shaping_weight: ArrayLike
+    ) -> tuple[Games, Trajectory, Tally]:
+        name, tally_of = self.seat.team.name, jax.jit(self._tally)
+
+        def restart(games: Games, key: Array) -> Games:
+            games_now = self._restart(games, self._fresh(key))
+            seen = select(games.over, self._observe(games_now.state), games.observations)
+            return games_now._replace(observations=seen)
+
+        def step(carry: tuple[Games, Tally | None], keys: Array) -> tuple[Tree, Trajectory]:
             before, tally = carry
-            started = if_any(before.over, lambda: self._restart(before, keys[0]), before)
-            games, transition = self._step(started, policy, keys[1:], shaping_weight)
-            tally = if_any(
-                games.over, lambda: jax.tree.map(jnp.add, tally, self._tally(games)), tally
-            )
+            if not self.is_one_episode:
+                before = skippable(before.over, lambda: restart(carry[0], keys[0]), before)
+            seen, env_keys = before.observations, jax.random.split(keys[3], self.num_envs)
+            games, move = self._step(before, seen, policy, keys[1:3], env_keys)
+            games = games._replace(observations=self._observe(games.state))
+            both = (seen[name], games.observations[name])
+            facts = self._facts(before, games, *both, move, shaping_weight)
+            held, transition = games.held, decisions.at_once(*facts)
+            if held:
+                held, transition = decisions.follow(held, *facts)
+            games = games._replace(held=held)
+            if tally:
+                tally = skippable(
+                    games.over, lambda: jax.tree.map(jnp.add, carry[1], tally_of(games)), tally
+                )
             return (games, tally), transition
 
-        keys = jax.random.split(key, (self.length, 4))
-        (games, tally), steps = jax.lax.scan(step, (games, zeros_of(self._tally, games)), keys)
+        if self.is_one_episode:
+            (games, _), steps = jax.lax.scan(step, (restart(games, keys[0, 0]), None), keys)
+            return games, steps, tally_of(games)
+        (games, tally), steps = jax.lax.scan(step, (games, zeros_of(tally_of, games)), keys)
+        assert tally
         return games, steps, tally
 
-    def _step(
+    def _play_and_look_back(
         self, games: Games, policy: Tree, keys: Array, shaping_weight: ArrayLike
-    ) -> tuple[Games, Trajectory]:
-        own_key, rival_key, env_key = keys
+    ) -> tuple[Games, Trajectory, Tally]:
+        name, fresh = self.seat.team.name, None
+        if self.is_one_episode:
+            games = self._restart(games, self._fresh(keys[0, 0]))
+        else:
+            fresh = jax.vmap(self._fresh)(keys[:, 0])
+
+        def started(playing: Playing, fresh: Tree) -> Games:
+            before = games.with_playing(playing)
+            return before if self.is_one_episode else self._restart(before, fresh)
+
+        @jax.jit  # traced once, for its shapes and for the loop
+        def step(playing: Playing, drawn: Tree) -> tuple[Playing, _Move]:
+            fresh, *keys = drawn
+            before = started(playing, fresh)
+            after, move = self._step(before, self._observe(before.state), policy, *keys)
+            return after.playing, move
+
+        env_keys = jax.vmap(lambda key: jax.random.split(key, self.num_envs))(keys[:, 3])
+        drawn = (fresh, keys[:, 1:3], env_keys)
+        start = (games.playing, zeros_of(step, games.playing, take(drawn, 0))[1])
+        played, moves = loops.history(lambda carry, drawn: step(carry[0], drawn), start, drawn)
+
+        def look_back(earlier: Playing, fresh: Tree, later: Playing, move: _Move) -> Tree:
+            before, after = started(earlier, fresh), games.with_playing(later)
+            both = (self._observe(before.state)[name], self._observe(after.state)[name])
+            return self._facts(before, after, *both, move, shaping_weight)
+
+        earlier = jax.tree.map(lambda x, y: jnp.concatenate([x[None], y[:-1]]), start[0], played)
+        facts = jax.vmap(look_back)(earlier, fresh, played, moves)
+        held, steps = games.held, decisions.at_once(*facts)
+        if held:
+            held, steps = decisions.follow_all(held, *facts)
+        last = games.with_playing(take(played, -1))._replace(held=held)
+        if self.is_one_episode:
+            return last, steps, self._tally(last)
+        tallies = jax.vmap(lambda playing: self._tally(games.with_playing(playing)))(played)
+        return last, steps, jax.tree.map(lambda x: x.sum(0), tallies)
+
+    def _step(
+        self, games: Games, seen: dict[str, Observation], policy: Tree, keys: Array, env_keys: Array
+    ) -> tuple[Games, _Move]:
+        """Both teams act, each by one of the `keys`, and the games go on by their rules."""
         name, facing = self.seat.team.name, games.opponents
         with jax.named_scope("acting"):
-            choice = self.seat.act(policy, games.memory, games.observations[name], own_key)
+            choice = self.seat.act(policy, games.memory, seen[name], keys[0])
             actions = {name: choice.action}
             if self.league and self.rival and facing:
                 team = self.rival.team
                 fixed = (Seat(team, weightless(who, self.env)) for who in self.league.fixed)
                 facing, actions[team.name] = opponents.act(
-                    facing, [self.rival, *fixed], games.state, games.observations, rival_key
+                    facing, [self.rival, *fixed], games.state, seen, keys[1], self.is_one_episode
                 )
-        with jax.named_scope("environment"):
-            env_keys = jax.random.split(env_key, self.num_envs)
+        with exact("environment"):
             step = jax.vmap(self.env.step)(games.state, actions, env_keys)
-            seen = self._observe(step.state)
-            extra = jax.vmap(functools.partial(shaping, self.env))(games.state, step.state)
-            out = jax.vmap(functools.partial(retired, self.env))(step.state)
+        reward = step.rewards[name]
+        games = games._replace(
+            state=step.state,
+            over=step.terminated | step.truncated,
+            length=games.length + 1,
+            earned=games.earned + reward.mean(-1),
+            memory=choice.memory,
+            opponents=facing,
+        )
+        return games, _Move(choice.action, choice.notes, reward, step.terminated)
 
-        over, reward = step.terminated | step.truncated, step.rewards[name]
-        made = decisions.decision(games.observations[name], games.memory, choice)
-        shaped, final = reward + shaping_weight * extra[name], step.terminated[:, None] | out[name]
-        held, transition = decisions.follow(games.held, made, shaped, seen[name], final, over)
-        length, earned = games.length + 1, games.earned + reward.mean(-1)
-        games = Games(step.state, seen, over, length, earned, choice.memory, held, facing)
-        return games, transition
+    def _facts(
+        self,
+        before: Games,
+        after: Games,
+        seen: Observation,
+        seen_after: Observation,
+        move: _Move,
+        shaping_weight: ArrayLike,
+    ) -> tuple[decisions.Held, Array, Observation, Array, Array]:
+        """What `decisions` needs to know of a step."""
+        name = self.seat.team.name
+        with exact("environment"):
+            extra = jax.vmap(functools.partial(shaping, self.env))(before.state, after.state)
+            out = jax.vmap(functools.partial(retired, self.env))(after.state)
+        made = decisions.decision(seen, before.memory, Choice(move.action, notes=move.notes))
+        shaped = move.reward + shaping_weight * extra[name]
+        return made, shaped, seen_after, move.terminated[:, None] | out[name], after.over
 
-    def _observe(self, state: Tree) -> dict[str, Observation]:
+    @functools.cached_property
+    def _observe(self) -> Any:
         """Only the member learns from these games, so only its critic needs a view."""
-        return {
-            name: seen if name == self.seat.team.name else seen._replace(critic_view=None)
-            for name, seen in jax.vmap(self.env.observe)(state).items()
-        }
 
-    def _new_episodes(self, games: Games, key: Array) -> tuple[Tree, dict[str, Observation]]:
-        with jax.named_scope("environment"):
-            state = jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
-            if hasattr(self.env, "carry_over"):
-                carried = jax.vmap(self.env.carry_over)(games.state, state)
-                state = select(games.length > 0, carried, state)  # the first has no forerunner
-            return state, self._observe(state)
+        @jax.jit  # traced once, wherever it is called
+        @exact("environment")
+        def observe(state: Tree) -> dict[str, Observation]:
+            return {
+                name: seen if name == self.seat.team.name else seen._replace(critic_view=None)
+                for name, seen in jax.vmap(self.env.observe)(state).items()
+            }
 
-    def _restart(self, games: Games, key: Array) -> Games:
+        return observe
+
+    @exact("environment")
+    def _fresh(self, key: Array) -> Tree:
+        return jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
+
+    def _restart(self, games: Games, fresh: Tree) -> Games:
+        """Start the games that are over from their `fresh` states."""
         over, facing = games.over, games.opponents
-        fresh = self._new_episodes(games, key)
-        state, seen = select(over, fresh, (games.state, games.observations))
+        if hasattr(self.env, "carry_over"):
+            with exact("environment"):
+                carried = jax.vmap(self.env.carry_over)(games.state, fresh)
+            fresh = select(games.length > 0, carried, fresh)  # the first has no forerunner
         if self.rival and facing:
             facing = opponents.restart(facing, self.rival, over)
         return games._replace(
-            state=state,
-            observations=seen,
+            state=select(over, fresh, games.state),
             length=jnp.where(over, 0, games.length),
             earned=jnp.where(over, 0.0, games.earned),
             memory=select(over, self.seat.blank_memory(self.num_envs), games.memory),
             opponents=facing,
         )
 
+    @exact("environment")
     def _tally(self, games: Games) -> Tally:
         """Sum up the episodes that have just ended."""
         over, facing = games.over, games.opponents
@@ -159,7 +318,6 @@ class Rollout:
             results = Payoff(*jax.vmap(average, (None, 0))(outcome, against))
             for fixed, name in enumerate(self.league.fixed, self.league.slots):
                 episodes[f"win_rate_against_{name}"] = average(outcome, over & (slot == fixed))
-        with jax.named_scope("environment"):
-            measured = jax.vmap(self.env.statistics)(games.state)
+        measured = jax.vmap(self.env.statistics)(games.state)
         statistics = {name: average(values, current) for name, values in measured.items()}
         return Tally(episodes, statistics, results)

@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import take, tile, zeros_of
+from popmarl.batching import is_large, take, tile, zeros_of
 from popmarl.league.fixtures import Standings
 from popmarl.league.league import LeagueState, Snapshots
 from popmarl.learners.protocol import Learner
@@ -68,8 +68,13 @@ class Rounds:
         populations: Mapping[str, Population | Frozen],
         trials: Trials | None,
         placement: Placement,
+        twins: bool = False,
     ) -> None:
-        """`populations` are by team, in the order of the sides. One team has no league."""
+        """`populations` are by team, in the order of the sides. One team has no league.
+
+        `twins` are two that learn, and differ only in their teams' names.
+        """
+        self._twins = twins
         self.populations, self.trials, self.placement = populations, trials, placement
         self.shardings = placement.shardings(_STATE_SPECS)
         self._succession = Succession(populations, trials.league if trials else None, placement)
@@ -118,12 +123,20 @@ class Rounds:
         )
         return scan.lower(state, jax.ShapeDtypeStruct((), jnp.int32))
 
+    def trains_together(self, state: State) -> bool:
+        """Whether both teams go through one program. Joining them copies their learners."""
+        return self._twins and not is_large([side.learner for side in state.members.values()])
+
     def _round_on_device(self, state: State) -> tuple[State, Report]:
-        members, outcomes = {}, {}
-        for name, population in self.populations.items():
-            members[name], outcomes[name] = population.take_rounds(
-                state.members[name], state.league, state.rounds
-            )
+        sides, given = list(self._succession.learning.values()), (state.league, state.rounds)
+        if self.trains_together(state):
+            both = [state.members[name] for name in self.populations]
+            played = sides[0].take_rounds_with(sides[1], both, *given)
+        else:
+            played = [x.take_rounds(state.members[n], *given) for n, x in self.populations.items()]
+        members, outcomes = (
+            dict(zip(self.populations, x, strict=True)) for x in zip(*played, strict=True)
+        )
 
         with jax.named_scope("league"):
             outcomes = self.placement.gather(outcomes)

@@ -13,6 +13,7 @@ from jax import Array
 from popmarl.envs import solo
 from popmarl.envs.classic import picture
 from popmarl.envs.protocol import Step
+from popmarl.envs.timing import Timing
 from popmarl.experience import Observation
 from popmarl.settings import Count
 from popmarl.spaces import Box, Discrete
@@ -41,6 +42,10 @@ class CartPole:
     teams: ClassVar = solo.teams(Box((4,)), _ACTIONS)
 
     max_steps: Count = 500
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(time_limit=self.max_steps, stays_active=True)
 
     def reset(self, key: Array) -> State:
         position, velocity, angle, spin = _START_SPREAD * jax.random.uniform(key, (4,), minval=-1)

@@ -13,6 +13,7 @@ from jax import Array
 from popmarl.envs import solo
 from popmarl.envs.classic import picture
 from popmarl.envs.protocol import Step
+from popmarl.envs.timing import Timing
 from popmarl.experience import Observation
 from popmarl.settings import Count
 from popmarl.spaces import Box
@@ -40,6 +41,10 @@ class Pendulum:
     teams: ClassVar = solo.teams(_VIEW, _ACTIONS)
 
     max_steps: Count = 200
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(time_limit=self.max_steps, stays_active=True)
 
     def reset(self, key: Array) -> State:
         turn, spin = jax.random.uniform(key, (2,), minval=-1)

@@ -13,6 +13,7 @@ from popmarl.envs.hide_and_seek import picture, scripts
 from popmarl.envs.hide_and_seek.rules import NUM_ACTIONS, Rules
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS, State
 from popmarl.envs.protocol import Step
+from popmarl.envs.timing import Timing
 from popmarl.experience import Observation
 from popmarl.settings import Whole
 from popmarl.spaces import Box, Discrete, Team
@@ -46,6 +47,10 @@ class HideAndSeek(abc.ABC):
     def teams(self) -> tuple[Team, ...]:
         sizes = zip(SIDES, (self.rules.hiders, self.rules.seekers), strict=True)
         return tuple(Team(*team, self.view, Discrete(NUM_ACTIONS), self.view) for team in sizes)
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(self.rules.episode_length, time_limit=None, stays_active=True)
 
     def observe(self, state: State) -> dict[str, Observation]:
         rules, observations = self.rules, {}

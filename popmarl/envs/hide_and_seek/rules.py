@@ -20,6 +20,7 @@ from popmarl.envs.hide_and_seek.board import (
     row_of,
 )
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS, UNLOCKED, Layout, State
+from popmarl.tuning import for_gpu
 
 # Actions: stay, four walks, four grab-moves, lock. Directions are in the order of MOVES.
 STAY, WALK, GRAB, LOCK = 0, 1, 5, 9
@@ -71,7 +72,7 @@ class Rules:
         def take_turn(place: Array, layout: Layout) -> Layout:
             return self._act(state.walls, layout, places == place, actions)
 
-        layout = jax.lax.fori_loop(0, len(places), take_turn, state.layout)
+        layout = jax.lax.fori_loop(0, len(places), take_turn, state.layout, unroll=for_gpu())
         state, seeking = state._replace(layout=layout), self.seeking(state)
         if state.facing is not None:  # a move turns an agent, even if it is blocked
             moves = _move_of(actions)

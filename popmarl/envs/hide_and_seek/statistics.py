@@ -7,6 +7,7 @@ from jax import Array
 from popmarl.envs.hide_and_seek.board import FAR_AWAY, among
 from popmarl.envs.hide_and_seek.rules import Rules
 from popmarl.envs.hide_and_seek.state import HIDERS, State
+from popmarl.tuning import for_gpu
 
 
 def measure(rules: Rules, state: State, room: Array) -> dict[str, Array]:
@@ -31,14 +32,17 @@ def measure(rules: Rules, state: State, room: Array) -> dict[str, Array]:
 
 
 def _flood(sources: Array, passable: Array) -> Array:
-    """Every cell that a walk over `passable` reaches from `sources`. All are [row, column]."""
+    """Every cell that a walk over `passable` reaches from `sources`. All are [row, column].
 
-    def spread(flood: tuple[Array, Array]) -> tuple[Array, Array]:
-        reached, _ = flood
+    Each row is a word, with a bit for each column. No walk needs more steps than there are cells,
+    and a count that is fixed spares a GPU from reporting back after each.
+    """
+    bits = jnp.uint32(1) << jnp.arange(sources.shape[1], dtype=jnp.uint32)
+    start, free = (jnp.where(x, bits, 0).sum(1, dtype=jnp.uint32) for x in (sources, passable))
+
+    def spread(_: Array, reached: Array) -> Array:
         edged = jnp.pad(reached, 1)
-        beside = edged[:-2, 1:-1] | edged[2:, 1:-1] | edged[1:-1, :-2] | edged[1:-1, 2:]
-        new = beside & passable & ~reached
-        return reached | new, new.any()
+        return reached | (edged[:-2] | edged[2:] | reached << 1 | reached >> 1) & free
 
-    reached, _ = jax.lax.while_loop(lambda flood: flood[1], spread, (sources, jnp.bool(True)))
-    return reached
+    reached = jax.lax.fori_loop(0, sources.size, spread, start, unroll=4 if for_gpu() else 1)
+    return jnp.not_equal(reached[:, None] & bits, 0)

@@ -17,6 +17,7 @@ from popmarl.envs.maxatar.controls import ACTIONS, NOTHING
 from popmarl.envs.maxatar.dice import Dice
 from popmarl.envs.maxatar.planes import SIZE, unpack
 from popmarl.envs.protocol import Step
+from popmarl.envs.timing import Timing
 from popmarl.experience import Observation, Tree
 from popmarl.settings import Count, Share
 from popmarl.spaces import Box, Discrete, Team
@@ -76,6 +77,10 @@ class Game(abc.ABC, Generic[World]):
     def teams(self) -> tuple[Team, ...]:
         view = Box((SIZE, SIZE, len(self.channels)), 0, 1, "bool")
         return solo.teams(view, Discrete(len(self.actions)))
+
+    @property
+    def timing(self) -> Timing:
+        return Timing(time_limit=self.max_steps, stays_active=True)
 
     def reset(self, key: Array) -> State:
         world = self.start(self.draw_start(Dice(key, _START)))

@@ -1,0 +1,95 @@
+"""Muon's step (Jordan et al., 2024): Nesterov momentum, made orthogonal for each matrix.
+
+A matrix U S Vᵀ becomes about U Vᵀ, so that the step is equally long in all of its directions. Five
+Newton-Schulz iterations X ← aX + (bA + cA²)X, with A = XXᵀ, do that with products alone.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from popmarl.experience import Tree
+from popmarl.tuning import for_gpu
+
+_COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # a, b and c
+_ITERATIONS = 5
+_TINY = 1e-8
+_MAX_PADDING = 2048  # numbers that a matrix may grow by, to share another's kernels
+
+
+class MuonState(NamedTuple):
+    count: Array
+    mu: Tree  # the momentum
+    ns_coeffs: Array
+
+
+def scale_by_muon(momentum: float) -> optax.GradientTransformation:
+    """For a tree of matrices [input, output]. It steps as Optax's does, in fewer kernels."""
+
+    def init(params: Tree) -> MuonState:
+        return MuonState(jnp.int32(0), optax.tree.zeros_like(params), jnp.array(_COEFFICIENTS))
+
+    def update(grads: Tree, state: MuonState, params: Tree = None) -> tuple[Tree, MuonState]:
+        count = optax.safe_increment(state.count)
+        mu = optax.tree.update_moment(grads, state.mu, momentum, 1)
+        ahead = optax.tree.update_moment(
+            optax.tree.bias_correction(grads, momentum, count),
+            optax.tree.bias_correction(mu, momentum, optax.safe_increment(count)),
+            momentum,
+            1,
+        )
+        matrices, structure = jax.tree.flatten(ahead)
+        steps = [
+            x * math.sqrt(max(1, x.shape[1] / x.shape[0]))
+            for x in _all_orthogonal(matrices, state.ns_coeffs)
+        ]
+        return structure.unflatten(steps), MuonState(count, mu, state.ns_coeffs)
+
+    return optax.GradientTransformation(init, update)
+
+
+@jax.jit  # traced once for each shape
+def _orthogonal(x: Array, coefficients: Array) -> Array:
+    """For a matrix with no more rows than columns, so that A is the smaller square."""
+    a, b, c = coefficients
+
+    def iterate(_: Array, x: Array) -> Array:
+        square = x @ x.T
+        return a * x + (b * square + c * square @ square) @ x
+
+    x /= jnp.linalg.norm(x) + _TINY
+    return jnp.asarray(jax.lax.fori_loop(0, _ITERATIONS, iterate, x, unroll=for_gpu()))
+
+
+def _all_orthogonal(matrices: list[Array], coefficients: Array) -> list[Array]:
+    """A GPU stacks matrices of about the same shape. The zeros that fill them up stay zeros."""
+    wide = [x.T if x.shape[0] > x.shape[1] else x for x in matrices]
+    if for_gpu():
+        for (rows, columns), places in _stacks([x.shape for x in wide]).items():
+            shapes = [wide[place].shape for place in places]
+            gaps = (((0, rows - own[0]), (0, columns - own[1])) for own in shapes)
+            stack = jnp.stack([jnp.pad(wide[x], gap) for x, gap in zip(places, gaps, strict=True)])
+            stack = jax.vmap(_orthogonal, (0, None))(stack, coefficients)
+            for place, own, x in zip(places, shapes, stack, strict=True):
+                wide[place] = x[: own[0], : own[1]]
+    else:
+        wide = [_orthogonal(x, coefficients) for x in wide]
+    return [y if x.shape == y.shape else y.T for x, y in zip(matrices, wide, strict=True)]
+
+
+def _stacks(shapes: list[tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
+    """The places of the shapes, by the one that they are filled up to."""
+    stacks: dict[tuple[int, ...], list[int]] = {}
+    for place, shape in sorted(enumerate(shapes), key=lambda x: -math.prod(x[1])):
+        fitting = (
+            larger
+            for larger in stacks
+            if larger[0] >= shape[0] and larger[1] >= shape[1]
+            if math.prod(larger) - math.prod(shape) <= _MAX_PADDING
+        )
+        stacks.setdefault(next(fitting, shape), []).append(place)
+    return stacks

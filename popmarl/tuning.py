@@ -1,0 +1,62 @@
+"""The `tuning` setting: which kind of machine the work is laid out for.
+
+A CPU pays for arithmetic. So it skips work that can't matter, and takes the rest in pieces that
+fit its cache. A GPU pays for every kernel that it launches, every byte that they move, and every
+branch, at which the host waits for it. So it does all of the work, in a few large kernels.
+
+Both ways give the same results, to rounding, and either runs on any machine. The choice is made
+while a program is traced, by the few functions that ask `for_gpu`.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Literal, NamedTuple, TypeAlias
+
+import jax
+
+Tuning: TypeAlias = Literal["auto", "cpu", "gpu"]
+
+_FIRST_WITH_BFLOAT16 = 8.0  # NVIDIA's compute capability, which the A100 has
+
+
+class Machine(NamedTuple):
+    """What a program is traced for."""
+
+    for_gpu: bool  # the tuning, which need not be the hardware's own
+    is_cpu: bool
+    has_bfloat16: bool  # in hardware, so that it is faster than float32
+
+    @classmethod
+    def of(cls, device: jax.Device, tuning: Tuning = "auto") -> "Machine":
+        is_cpu = device.platform == "cpu"
+        capability = str(getattr(device, "compute_capability", ""))  # AMD's are words
+        new = capability.replace(".", "").isdecimal() and float(capability) >= _FIRST_WITH_BFLOAT16
+        return cls(not is_cpu if tuning == "auto" else tuning == "gpu", is_cpu, new)
+
+
+_traced_for = jax.make_user_context(None)  # `jit` traces anew when this changes
+
+
+def tracing_for(machine: Machine) -> AbstractContextManager[None]:
+    context: AbstractContextManager[None] = _traced_for(machine)
+    return context
+
+
+def machine() -> Machine:
+    """The one that is being traced for. Outside training, that is JAX's own first device."""
+    return _traced_for.value or Machine.of(jax.local_devices()[0])
+
+
+def for_gpu() -> bool:
+    return machine().for_gpu
+
+
+@contextmanager
+def exact(stage: str) -> Iterator[None]:
+    """A stage of the work, by its name in a profile, whose products keep all of float32.
+
+    By default a GPU rounds their factors to TF32's ten bits. That does for networks, but not for
+    a game's rules or the league's sums.
+    """
+    with jax.named_scope(stage), jax.default_matmul_precision("highest"):
+        yield

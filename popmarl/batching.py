@@ -1,7 +1,7 @@
 """Working on batches of trees, in ways that stay cheap under `vmap`."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import jax
@@ -11,11 +11,12 @@ from jax.typing import ArrayLike
 
 from popmarl.experience import Tree
 from popmarl.settings import divisors
-from popmarl.tuning import for_gpu, machine
+from popmarl.tuning import for_gpu, machine, outweighs_a_launch
 
 T = TypeVar("T")
 
 CPU_ROWS = 512  # enough for a matrix product to reach full speed, few enough to stay in cache
+_ROW = 1024
 _LARGE_BYTES = 1 << 22  # of one item's largest array
 
 
@@ -46,6 +47,13 @@ def map_batches(function: Callable[[Tree], T], items: Tree, rows_each: int) -> T
         return jax.vmap(function)(items)
     mapped: T = jax.lax.map(function, items, batch_size=at_once if at_once > 1 else None)
     return mapped
+
+
+def for_each(function: Callable[[Tree], Array], trees: Sequence[Tree]) -> Array:
+    """`function` of each tree, stacked. A GPU stacks the trees, and so takes them all at once."""
+    if for_gpu():
+        return jax.vmap(function)(jax.tree.map(lambda *x: jnp.stack(x), *trees))
+    return jnp.stack([function(tree) for tree in trees])
 
 
 def one_by_one(function: Callable[..., T], *arguments: Tree) -> T:
@@ -94,6 +102,17 @@ def all_finite(tree: Tree, *axes: int) -> Array:
         if jnp.issubdtype(leaf.dtype, jnp.inexact):
             flags &= jnp.isfinite(leaf).all(range(len(axes), leaf.ndim))
     return flags
+
+
+def sum_of_squares(tree: Tree) -> Array:
+    """Over all leaves. Each sum is a kernel, so a GPU first joins the small ones."""
+    leaves = jax.tree.leaves(tree)
+    if for_gpu() and (small := [x.ravel() for x in leaves if not outweighs_a_launch(x.size)]):
+        filling = jnp.zeros(-sum(map(len, small)) % _ROW)
+        rows = jnp.square(jnp.concatenate([*small, filling]).reshape(-1, _ROW)).sum(1)
+        large = (jnp.square(x).sum() for x in leaves if outweighs_a_launch(x.size))
+        return jnp.asarray(sum(large, jax.lax.optimization_barrier(rows).sum()))
+    return jnp.asarray(sum(jnp.square(x).sum() for x in leaves))
 
 
 def zeros_of(function: Callable[..., T], *arguments: Tree) -> T:

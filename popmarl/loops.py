@@ -1,6 +1,5 @@
 """Loops, laid out for the machine. On a GPU, every array that a turn writes costs a kernel."""
 
-import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -11,7 +10,7 @@ from jax import Array
 
 from popmarl.batching import is_key, select, zeros_of
 from popmarl.experience import Tree
-from popmarl.tuning import for_gpu
+from popmarl.tuning import for_gpu, machine
 
 T = TypeVar("T")
 
@@ -30,18 +29,19 @@ def scan(step: Callable[[T, Tree], tuple[T, Tree]], carry: T, items: Tree) -> tu
         return carry, jax.tree.map(lambda x: x[None], result)
     once = jax.jit(step)  # traced once, for its shapes and for the loop
     blank = zeros_of(once, carry, first)[1]
-    carried, results = _Packing(carry), _Packing(blank)
+    packing = _Packing((carry, blank))
+    ends = sum(not _is_small(jax.typeof(x)) for x in jax.tree.leaves(carry))  # of the rest
 
-    def packed_step(packed: tuple[Array, list[Array]], item: Tree) -> tuple[Tree, Tree]:
-        carry, result = once(carried.unpack(*packed), item)
-        (words, rest), (new_words, new_rest) = carried.pack(carry), results.pack(result)
-        words = _joined([*words, *new_words])
-        return (words, rest), (words[carried.size :], new_rest)
+    def turn(words: Array, rest: list[Array], item: Tree) -> Tree:
+        carry = packing.unpack(words, rest + blank_rest)[0]
+        words, rest = packing.pack(once(carry, item))
+        return words, rest[:ends], rest[ends:]
 
-    words, rest = carried.pack(carry)
-    start = (_joined([*words, *results.pack(blank)[0]]), rest)
-    end, stacked = jax.lax.scan(packed_step, start, items)
-    return carried.unpack(*end), results.unpack(*stacked)
+    words, rest = packing.pack((carry, blank))
+    blank_rest = rest[ends:]
+    log, rest, stacked = _logged(turn, words, rest[:ends], items)
+    carry = packing.unpack(log[-1], rest + blank_rest)[0]
+    return carry, packing.unpack(log, rest + stacked)[1]
 
 
 def repeat(step: Callable[[T], T], carry: T, times: int) -> T:
@@ -70,16 +70,37 @@ def history(step: Callable[[T, Tree], T], carry: T, items: Tree) -> T:
         return stacked
     packing = _Packing(carry)
 
-    def pack(carry: T) -> tuple[Array, list[Array]]:
-        words, rest = packing.pack(carry)
-        return _joined(words), rest
+    def turn(words: Array, rest: list[Array], item: Tree) -> Tree:
+        words, rest = packing.pack(step(packing.unpack(words, rest), item))
+        return words, rest, rest
 
-    def packed_step(packed: tuple[Array, list[Array]], item: Tree) -> tuple[Tree, Tree]:
-        packed = pack(step(packing.unpack(*packed), item))
-        return packed, packed
-
-    carries: T = packing.unpack(*jax.lax.scan(packed_step, pack(carry), items)[1])
+    log, _, stacked = _logged(turn, *packing.pack(carry), items)
+    carries: T = packing.unpack(log, stacked)
     return carries
+
+
+def _logged(turn: Callable[..., Tree], words: Array, rest: list[Array], items: Tree) -> Tree:
+    """A scan over `words` and the `rest`. It gives all words, the last rest, and all results."""
+
+    def carry_words(carry: tuple[Array, list[Array]], item: Tree) -> Tree:
+        words, rest, results = turn(*carry, item)
+        return (words, rest), (words, results)
+
+    def read_log(carry: tuple[Array, list[Array]], numbered: tuple[Array, Tree]) -> Tree:
+        (log, rest), (row, item), plain = carry, numbered, {"allow_negative_indices": False}
+        words, rest, results = turn(
+            jax.lax.dynamic_index_in_dim(log, row, 0, False, **plain), rest, item
+        )
+        return (jax.lax.dynamic_update_index_in_dim(log, words, row + 1, 0, **plain), rest), results
+
+    if machine().members > 1:
+        (_, rest), (log, results) = jax.lax.scan(carry_words, (words, rest), items)
+        return log, rest, results
+    # Reading the words back from the log spares a copy of them, but costs more under `vmap`.
+    turns = len(jax.tree.leaves(items)[0])
+    start = (jnp.broadcast_to(words, (turns + 1, len(words))), rest)
+    (log, rest), results = jax.lax.scan(read_log, start, (jnp.arange(turns), items))
+    return log[1:], rest, results
 
 
 def recurrence(added: Array, kept: Array, reverse: bool = False) -> Array:
@@ -111,10 +132,9 @@ class _Packing:
     def __init__(self, tree: Tree) -> None:
         leaves, self._structure = jax.tree.flatten(tree)
         self._kinds = [jax.typeof(leaf) for leaf in leaves]
-        self.size = sum(math.prod(kind.shape) for kind in self._kinds if _is_small(kind))
 
-    def pack(self, tree: Tree) -> tuple[list[Array], list[Array]]:
-        """The words of each small leaf, and the other leaves as they are."""
+    def pack(self, tree: Tree) -> tuple[Array, list[Array]]:
+        """The words of the small leaves, and the other leaves as they are."""
         words, rest = [], []
         for kind, leaf in zip(self._kinds, self._structure.flatten_up_to(tree), strict=True):
             if not _is_small(kind):
@@ -123,7 +143,7 @@ class _Packing:
                 words.append(jnp.ravel(leaf).astype(jnp.uint32))
             else:
                 words.append(jnp.ravel(leaf).astype(kind.dtype).view(jnp.uint32))
-        return words, rest
+        return _joined(words), rest
 
     def unpack(self, words: Array, rest: list[Array]) -> Any:
         """The tree, with any leading axes that the words have."""
@@ -132,8 +152,8 @@ class _Packing:
             if not _is_small(kind):
                 leaves.append(next(others))
                 continue
-            own = jax.lax.slice_in_dim(words, start, start := start + kind.size, axis=-1)
-            own = own.reshape(words.shape[:-1] + kind.shape)
+            own = words[..., start : start + kind.size].reshape(words.shape[:-1] + kind.shape)
+            start += kind.size
             leaves.append(own != 0 if kind.dtype == bool else own.view(kind.dtype))
         return self._structure.unflatten(leaves)
 

@@ -9,6 +9,8 @@ from jax import Array
 
 from popmarl.experience import Observation
 
+_FEW_ACTIONS = 32
+
 
 @dataclass(frozen=True)
 class Box:
@@ -88,8 +90,18 @@ def into_bounds(actions: Discrete | Box, action: Array) -> Array:
 def idle_action(actions: Discrete | Box, seen: Observation) -> Array:
     """A legal action for an agent that wasn't asked: the first, or the middle of the range."""
     if seen.legal is not None:
-        return seen.legal.argmax(-1)
+        return first_marked(seen.legal)
     return into_bounds(actions, jnp.zeros((*seen.active.shape, width(actions))))
+
+
+def first_marked(flags: Array) -> Array:
+    """`argmax` of bools, without a kernel of its own, or seconds spent on folding constant ones."""
+    if flags.shape[-1] > _FEW_ACTIONS:
+        return jax.lax.optimization_barrier(flags).argmax(-1)
+    first = jnp.zeros(flags.shape[:-1], jnp.int32)
+    for place in reversed(range(flags.shape[-1])):
+        first = jnp.where(flags[..., place], place, first)
+    return first
 
 
 def random_action(actions: Discrete | Box, seen: Observation, key: Array) -> Array:

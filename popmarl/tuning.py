@@ -17,6 +17,7 @@ import jax
 Tuning: TypeAlias = Literal["auto", "cpu", "gpu"]
 
 _FIRST_WITH_BFLOAT16 = 8.0  # NVIDIA's compute capability, which the A100 has
+_BYTES_IN_A_LAUNCH = 4_000_000  # 1.2 µs at 3.3 TB/s
 
 
 class Machine(NamedTuple):
@@ -25,13 +26,14 @@ class Machine(NamedTuple):
     for_gpu: bool  # the tuning, which need not be the hardware's own
     is_cpu: bool
     has_bfloat16: bool  # in hardware, so that it is faster than float32
+    members: int  # of a team, that share the device and each of its kernels
 
     @classmethod
-    def of(cls, device: jax.Device, tuning: Tuning = "auto") -> "Machine":
+    def of(cls, device: jax.Device, tuning: Tuning = "auto", members: int = 1) -> "Machine":
         is_cpu = device.platform == "cpu"
         capability = str(getattr(device, "compute_capability", ""))  # AMD's are words
         new = capability.replace(".", "").isdecimal() and float(capability) >= _FIRST_WITH_BFLOAT16
-        return cls(not is_cpu if tuning == "auto" else tuning == "gpu", is_cpu, new)
+        return cls(not is_cpu if tuning == "auto" else tuning == "gpu", is_cpu, new, members)
 
 
 _traced_for = jax.make_user_context(None)  # `jit` traces anew when this changes
@@ -49,6 +51,11 @@ def machine() -> Machine:
 
 def for_gpu() -> bool:
     return machine().for_gpu
+
+
+def outweighs_a_launch(numbers: int) -> bool:
+    """Whether moving so many of each member's numbers takes longer than launching a kernel."""
+    return 4 * numbers * machine().members > _BYTES_IN_A_LAUNCH
 
 
 @contextmanager

@@ -104,11 +104,16 @@ def _check_timing(
         (cut >= (timing.time_limit or np.inf)).all(),
         "no episode may be truncated sooner than timing.time_limit promises",
     )
-    for name, seen in observations.items() if timing.stays_active else ():
+    _require(timing.waits.keys() <= observations.keys(), "timing.waits must be by team")
+    for name, seen in observations.items():
         active = np.asarray(seen.active)
         _require(
-            not (active[:, :-1] & ~active[:, 1:])[running[:, 1:]].any(),
+            not (timing.stays_active and (active[:, :-1] & ~active[:, 1:])[running[:, 1:]].any()),
             f"the agents of {name!r} must stay active, as timing.stays_active promises",
+        )
+        _require(
+            not (active & running[..., None])[:, : timing.waits.get(name, 0)].any(),
+            f"no agent of {name!r} may be active sooner than timing.waits promises",
         )
 
 

@@ -1,7 +1,7 @@
 """Games in which two teams of the same size and spaces may change places."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -76,7 +76,7 @@ class EitherSeat(_Seating):
 
     @property
     def timing(self) -> Timing:
-        return timing_of(self.env)
+        return replace(timing_of(self.env), waits={})
 
     def reset(self, key: Array) -> State:
         game_key, seat_key = jax.random.split(key)
@@ -101,7 +101,7 @@ class GivenSeat(_Seating):
 
     @property
     def timing(self) -> Timing:
-        return timing_of(self.env)
+        return replace(timing_of(self.env), waits={})
 
     def reset(self, key: Array) -> Tree:
         return self.env.reset(key)

@@ -1,6 +1,7 @@
 """What a game may promise about when things happen in it. Training then leaves out some work."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -10,6 +11,7 @@ class Timing:
     exact_steps: int | None = None  # every episode ends after just so many
     time_limit: int | None = 1  # no episode is truncated after fewer steps; None if none ever is
     stays_active: bool = False  # an agent that has been active stays so until the episode ends
+    waits: Mapping[str, int] = field(default_factory=dict)  # by team: steps before any is active
 
     def most_truncations(self, steps: int) -> int:
         """Of one game, in that many steps in a row."""
@@ -19,13 +21,14 @@ class Timing:
 def timing_of(env: object) -> Timing:
     """The environment's own promises.
 
-    A subclass or a wrapper that replaces `step` or `observe` may have broken those that it
-    inherits, so they count only if it makes them again.
+    A subclass that replaces one of the game's rules may have broken those that it inherits, so
+    they count only if it makes them again.
     """
-    for kind in type(env).__mro__:
-        if "timing" in vars(kind):
+    for owner in (env, *type(env).__mro__):
+        members = getattr(owner, "__dict__", {})
+        if "timing" in members:
             timing = env.timing  # type: ignore[attr-defined]
             return timing if isinstance(timing, Timing) else Timing()
-        if vars(kind).keys() & {"step", "observe"}:
+        if members.keys() & {"reset", "carry_over", "step", "observe"}:
             break
     return Timing()

@@ -35,7 +35,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from popmarl.batching import when
+from popmarl.batching import for_each, when
 from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
 from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
 from popmarl.learners import schedules
@@ -136,8 +136,8 @@ class DDPG:
 
     def q(self, team: Team, critics: Tree, seen: Observation, action: Array) -> Array:
         """Each critic's Q(s, a): [critic, ...]."""
-        return jnp.stack(
-            [self.critic(team).of(c, seen.widest_view, action)[..., 0] for c in critics]
+        return for_each(
+            lambda c: self.critic(team).of(c, seen.widest_view, action)[..., 0], critics
         )
 
     def act(

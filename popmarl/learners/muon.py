@@ -1,7 +1,7 @@
 """Muon's step (Jordan et al., 2024): Nesterov momentum, made orthogonal for each matrix.
 
 A matrix U S Vᵀ becomes about U Vᵀ, so that the step is equally long in all of its directions. Five
-Newton-Schulz iterations X ← aX + (bA + cA²)X, with A = XXᵀ, do that with products alone.
+Newton-Schulz iterations X ← (aI + bA + cA²)X, with A = XXᵀ, do that with products alone.
 """
 
 import math
@@ -13,7 +13,7 @@ import optax
 from jax import Array
 
 from popmarl.experience import Tree
-from popmarl.tuning import for_gpu
+from popmarl.tuning import for_gpu, outweighs_a_launch
 
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # a, b and c
 _ITERATIONS = 5
@@ -59,32 +59,34 @@ def _orthogonal(x: Array, coefficients: Array) -> Array:
 
     def iterate(_: Array, x: Array) -> Array:
         square = x @ x.T
-        return a * x + (b * square + c * square @ square) @ x
+        return (a * jnp.eye(len(x)) + b * square + c * (square @ square)) @ x
 
     x /= jnp.linalg.norm(x) + _TINY
     return jnp.asarray(jax.lax.fori_loop(0, _ITERATIONS, iterate, x, unroll=for_gpu()))
 
 
 def _all_orthogonal(matrices: list[Array], coefficients: Array) -> list[Array]:
-    """A GPU stacks matrices of about the same shape. The zeros that fill them up stay zeros."""
+    """A GPU stacks small matrices of about one shape. The zeros that fill them up stay zeros."""
     wide = [x.T if x.shape[0] > x.shape[1] else x for x in matrices]
-    if for_gpu():
-        for (rows, columns), places in _stacks([x.shape for x in wide]).items():
-            shapes = [wide[place].shape for place in places]
-            gaps = (((0, rows - own[0]), (0, columns - own[1])) for own in shapes)
-            stack = jnp.stack([jnp.pad(wide[x], gap) for x, gap in zip(places, gaps, strict=True)])
-            stack = jax.vmap(_orthogonal, (0, None))(stack, coefficients)
-            for place, own, x in zip(places, shapes, stack, strict=True):
-                wide[place] = x[: own[0], : own[1]]
-    else:
-        wide = [_orthogonal(x, coefficients) for x in wide]
+    shapes = {
+        n: x.shape for n, x in enumerate(wide) if for_gpu() and not outweighs_a_launch(x.size)
+    }
+    wide = [x if n in shapes else _orthogonal(x, coefficients) for n, x in enumerate(wide)]
+    for (rows, columns), places in _stacks(shapes).items():
+        filled = (
+            jnp.pad(wide[n], ((0, rows - shapes[n][0]), (0, columns - shapes[n][1])))
+            for n in places
+        )
+        stack = jax.vmap(_orthogonal, (0, None))(jnp.stack([*filled]), coefficients)
+        for n, x in zip(places, stack, strict=True):
+            wide[n] = x[: shapes[n][0], : shapes[n][1]]
     return [y if x.shape == y.shape else y.T for x, y in zip(matrices, wide, strict=True)]
 
 
-def _stacks(shapes: list[tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
+def _stacks(shapes: dict[int, tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
     """The places of the shapes, by the one that they are filled up to."""
     stacks: dict[tuple[int, ...], list[int]] = {}
-    for place, shape in sorted(enumerate(shapes), key=lambda x: -math.prod(x[1])):
+    for place, shape in sorted(shapes.items(), key=lambda x: -math.prod(x[1])):
         fitting = (
             larger
             for larger in stacks

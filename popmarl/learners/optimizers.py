@@ -14,6 +14,7 @@ import optax
 from jax import Array
 from pydantic import Field, PlainValidator
 
+from popmarl.batching import sum_of_squares
 from popmarl.experience import Tree
 from popmarl.learners.muon import scale_by_muon
 from popmarl.settings import NonNegative, Positive, Real
@@ -112,5 +113,5 @@ class Fitted(NamedTuple):
 
 def shortened(grads: Tree, max_norm: Array) -> Tree:
     """The gradient, scaled down to that norm if it is longer."""
-    scale = max_norm / jnp.maximum(optax.tree.norm(grads), max_norm)
+    scale = max_norm / jnp.maximum(jnp.sqrt(sum_of_squares(grads)), max_norm)
     return jax.tree.map(lambda grad: grad * scale, grads)

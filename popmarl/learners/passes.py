@@ -2,26 +2,38 @@
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import cpu_batch, if_any, zeros_of
+from popmarl.batching import cpu_batch, if_any, take, zeros_of
 from popmarl.experience import Trajectory, Tree
 from popmarl.loops import recurrence
 from popmarl.tuning import for_gpu
 
 T = TypeVar("T")
 
-_most_truncations = jax.make_user_context(None)
+
+class Known(NamedTuple):
+    """What a game's timing says of every trajectory."""
+
+    idle_steps: int = 0  # at its start, in which nothing is valid
+    most_truncations: int | None = None  # in any one game
 
 
-def with_truncations(most: int) -> AbstractContextManager[None]:
-    """Meanwhile, no trajectory has more time limits than this in any one game."""
-    context: AbstractContextManager[None] = _most_truncations(most)
+_known = jax.make_user_context(Known())
+
+
+def knowing(known: Known) -> AbstractContextManager[None]:
+    context: AbstractContextManager[None] = _known(known)
     return context
+
+
+def without_idle_start(steps: Trajectory) -> Trajectory:
+    """Leave out the steps for which the whole team is known to wait, as frozen seekers do."""
+    return take(steps, slice(_known.value.idle_steps, None))
 
 
 def values_along(critic: Callable[..., Array], inputs: tuple[Tree, ...], valid: Array) -> Array:
@@ -61,7 +73,8 @@ def at_next(values: Array, valid: Array) -> tuple[Array, Array]:
 
 def _at_few_steps(critic: Callable[..., Array], inputs: tuple[Tree, ...], wanted: Array) -> Array:
     """`critic(*inputs)` where it is `wanted`: at time limits, and once more for each agent."""
-    most = len(wanted) if _most_truncations.value is None else _most_truncations.value + 1
+    limits = _known.value.most_truncations
+    most = len(wanted) if limits is None else limits + 1
     if not for_gpu() or most >= len(wanted):
         return values_along(critic, inputs, wanted)
     counted = wanted.cumsum(0, dtype=jnp.int32)

@@ -57,7 +57,7 @@ from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_membe
 from popmarl.learners import schedules
 from popmarl.learners.normalising import Moments, discounted_sums, normalised
 from popmarl.learners.optimizers import Adam, Fitted, Optimizer, shortened
-from popmarl.learners.passes import next_values, sum_over_time, values_along
+from popmarl.learners.passes import next_values, sum_over_time, values_along, without_idle_start
 from popmarl.loops import recurrence, scan
 from popmarl.networks.heads import Actor, Headed
 from popmarl.networks.memory import Sequel
@@ -272,6 +272,7 @@ class PPO:
         clock: Clock,
         key: Array,
     ) -> tuple[State, dict[str, Array]]:
+        trajectory = without_idle_start(trajectory)
         if self.normalise_rewards:
             earned, sums = discounted_sums(state.earned, trajectory, hyper["discount"])
             state = measured(state._replace(earned=earned), {"return": sums}, trajectory.valid)

@@ -32,7 +32,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import select
+from popmarl.batching import select, take
 from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
 from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
 from popmarl.learners import schedules
@@ -165,12 +165,10 @@ class PQN:
     ) -> tuple[State, dict[str, Array]]:
         batch = self.prepare(team, state.weights.params, trajectory, hyper)
         rate = schedules.learning_rate(self.schedule, hyper, clock)
-        games = jnp.arange(self.num_envs)
+        steps = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), batch)  # [time × env]
 
-        def descend(weights: Fitted, times: Array) -> tuple[Fitted, dict[str, Array]]:
-            # Each game gives other steps, in case all of them are at the same point of an episode.
-            times = (times[:, None] + games) % self.rollout_length
-            minibatch = jax.tree.map(lambda x: x[times, games], batch)
+        def descend(weights: Fitted, chosen: Array) -> tuple[Fitted, dict[str, Array]]:
+            minibatch = take(steps, chosen)
             grads, sums = jax.grad(self.loss, has_aux=True)(weights.params, team, minibatch)
             grads = shortened(grads, hyper["max_grad_norm"])
             stepped = weights.descend(self.optimizer, grads, rate)
@@ -180,8 +178,10 @@ class PQN:
         # Each epoch deals the steps into minibatches anew.
         times = jnp.tile(jnp.arange(self.rollout_length), (self.epochs, 1))
         times = jax.random.permutation(key, times, axis=1, independent=True)
-        minibatches = times.reshape(self.epochs * self.minibatches, -1)
-        weights, sums = scan(descend, state.weights, minibatches)
+        # Each game gives other steps, in case all of them are at the same point of an episode.
+        games = jnp.arange(self.num_envs)
+        times = (times.reshape(self.epochs * self.minibatches, -1, 1) + games) % self.rollout_length
+        weights, sums = scan(descend, state.weights, times * self.num_envs + games)
 
         epsilon = schedules.epsilon(self.epsilon_steps, hyper, clock)
         means = {name: x.sum() / (self.epochs * batch.valid.sum()) for name, x in sums.items()}

@@ -64,9 +64,13 @@ class Replay(NamedTuple):
             return stored.at[where].set(new.reshape(-1, *stored.shape[1:]), mode="drop")
 
         new = Transitions(*(getattr(steps, name) for name in Transitions._fields))
+        slots = jax.tree.map(write, self.slots, new)
+        for name in ("observation", "next_observation"):  # no loss reads `active`: spare its write
+            seen = getattr(slots, name)._replace(active=getattr(self.slots, name).active)
+            slots = slots._replace(**{name: seen})
         linked = self if self.successor is None else self._link(self.successor, steps, where)
         return linked._replace(
-            slots=jax.tree.map(write, self.slots, new),
+            slots=slots,
             position=(self.position + valid.sum()) % capacity,
             size=jnp.minimum(self.size + valid.sum(), capacity),
         )

@@ -37,6 +37,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from popmarl.batching import for_each
 from popmarl.experience import Choice, Clock, Observation, Trajectory, Tree
 from popmarl.hyperparameters import Hyperparameters, Spread, declared, per_member
 from popmarl.learners import schedules
@@ -161,7 +162,7 @@ class SAC:
     def q(self, team: Team, critics: Tree, seen: Observation, action: Array | None = None) -> Array:
         """Each critic's Q(s, a): [critic, ...]. With no discrete action named, Q(s, ·)."""
         beside = None if is_discrete(team) else action
-        q = jnp.stack([self.critic(team).of(c, seen.widest_view, beside) for c in critics])
+        q = for_each(lambda c: self.critic(team).of(c, seen.widest_view, beside), critics)
         if action is None:
             return q
         return of_action(q, action) if is_discrete(team) else q[..., 0]

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl.spaces import first_marked
+
 # Low enough that its probability is exactly 0. Minus infinity would make 0 × log 0 a NaN.
 _ILLEGAL_SCORE = -1e9
 _MAX_UNROLLED = 32  # actions; with more, the loop in `sample` takes too long to compile
@@ -18,7 +20,9 @@ def without_illegal(scores: Array, legal: Array | None) -> Array:
 
 
 def best_action(scores: Array, legal: Array | None) -> Array:
-    return without_illegal(scores, legal).argmax(-1)
+    scores = without_illegal(scores, legal)
+    best = ~(scores < scores.max(-1, keepdims=True))  # all of them, if one is NaN
+    return first_marked(best if legal is None else best & legal)
 
 
 def of_action(scores: Array, action: Array) -> Array:

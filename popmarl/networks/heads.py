@@ -6,7 +6,7 @@ from jax import Array
 
 from popmarl.experience import Tree
 from popmarl.networks.distributions import Categorical, Gaussian
-from popmarl.networks.layers import dense
+from popmarl.networks.layers import Dense
 from popmarl.networks.memory import Gru, Sequel
 from popmarl.networks.torsos import Entity, Torso, features
 from popmarl.spaces import Box, Discrete
@@ -67,5 +67,5 @@ def _features(torso: Torso, views: Array, space: Box, layer_norm: bool = False) 
     return found.reshape(*leading, found.shape[-1])
 
 
-def _head(outputs: int, gain: float) -> nn.Dense:
-    return dense(outputs, gain, name="head")
+def _head(outputs: int, gain: float) -> Dense:
+    return Dense(outputs, gain, name="head")

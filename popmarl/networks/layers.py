@@ -1,5 +1,6 @@
 """A dense layer, and the patches that make a convolution one. Both are arranged for speed."""
 
+import itertools
 from typing import Any
 
 import flax.linen as nn
@@ -7,24 +8,78 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.tuning import for_gpu
+from popmarl.tuning import for_gpu, outweighs_a_launch
 
 _READS = 3  # of a gradient by an optimiser, each of which would transpose it anew
 _SMALL_BATCH = 4  # times smaller than the weights, it is cheaper to transpose than they are
 _FEW_ROWS = 32  # with fewer, the order of a product makes no difference
+_NARROW = 6  # inputs or outputs, which are too few to be worth a kernel of their own
+_LONG_SUM = 8192  # rows, over which the bias's gradient would take two kernels
+_ALIGNMENT = 8  # numbers, which a GPU loads at once
 
 
-def dense(width: int, gain: float, name: str | None = None, dtype: str | None = None) -> nn.Dense:
-    """A layer whose first weights are orthogonal, times `gain`. It computes in `dtype`."""
-    first = nn.initializers.orthogonal(gain)
-    return nn.Dense(width, kernel_init=first, name=name, dtype=dtype, dot_general=_dot_general)
+class Dense(nn.Module):
+    """x @ kernel + bias, computed in `dtype`. The first kernel is orthogonal, times `gain`."""
+
+    width: int
+    gain: float
+    dtype: str = "float32"
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        first = nn.initializers.orthogonal(self.gain)
+        kernel = self.param("kernel", first, (x.shape[-1], self.width), jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
+        layer = _on_gpu if for_gpu() else _on_cpu
+        return layer(x, kernel.astype(self.dtype), bias.astype(self.dtype))
 
 
-def _dot_general(x: Array, weights: Array, *_: Any, **__: Any) -> Array:
+def _on_gpu(x: Array, kernel: Array, bias: Array) -> Array:
+    """A product is a kernel that XLA merges with little else, not even with adding the bias."""
+    (inputs, outputs), rows = kernel.shape, x.size // x.shape[-1]
+    if inputs <= _NARROW:
+        return _of_few_inputs(x.astype(kernel.dtype), kernel, bias)
+    if outputs == 1 or (outputs <= _NARROW and outweighs_a_launch(x.size)):
+        x = x.astype(kernel.dtype)
+        return jnp.stack([(x * column).sum(-1) for column in kernel.T], -1) + bias
+
+    # The bias can be the weights of one more input, which is always 1. That spares a pass over the
+    # result, but takes copies of the factors, unless they are made anyway to convert them.
+    converted = x.dtype != kernel.dtype
+    copied = (0 if converted else x.size) + (kernel.size if kernel.dtype == jnp.float32 else 0)
+    spared = 2 * (rows * outputs - copied)
+    if not (outweighs_a_launch(spared) or (spared > 0 and rows >= _LONG_SUM)):
+        return x.astype(kernel.dtype) @ kernel + bias
+    spare = -(inputs + 1) % _ALIGNMENT
+    x = _with_ones(x if x.dtype == bool else x.astype(kernel.dtype), 1 + spare)
+    kernel = jnp.concatenate([kernel, bias[None], jnp.zeros((spare, outputs), bias.dtype)])
+    return x.astype(kernel.dtype) @ kernel
+
+
+def _with_ones(x: Array, count: int) -> Array:
+    return jnp.concatenate([x, jnp.ones((*x.shape[:-1], count), x.dtype)], -1)
+
+
+@jax.custom_vjp
+def _of_few_inputs(x: Array, kernel: Array, bias: Array) -> Array:
+    return sum((x[..., i, None] * row for i, row in enumerate(kernel)), start=bias)
+
+
+def _gradients_of_few_inputs(saved: tuple[Array, Array], slope: Array) -> tuple[Array, ...]:
+    x, kernel = saved
+    both = jnp.tensordot(_with_ones(x, 1), slope, [range(x.ndim - 1)] * 2)
+    return jnp.stack([(slope * row).sum(-1) for row in kernel], -1), both[:-1], both[-1]
+
+
+_of_few_inputs.defvjp(lambda *x: (_of_few_inputs(*x), x[:2]), _gradients_of_few_inputs)
+
+
+def _on_cpu(x: Array, kernel: Array, bias: Array) -> Array:
+    x = x.astype(kernel.dtype)
     rows = x.reshape(-1, x.shape[-1])
-    if for_gpu() or len(rows) < _FEW_ROWS:
-        return x @ weights
-    return _product(rows, weights).reshape(*x.shape[:-1], -1)
+    if len(rows) < _FEW_ROWS:
+        return x @ kernel + bias
+    return _product(rows, kernel).reshape(*x.shape[:-1], -1) + bias
 
 
 @jax.custom_vjp
@@ -54,6 +109,9 @@ def patches(images: Array, size: int) -> Array:
     times slower inside a scan, and under `vmap` it becomes a grouped one, which is slow on GPUs.
     """
     rows, columns = (length - size + 1 for length in images.shape[1:3])
+    if for_gpu():
+        corners = itertools.product(range(size), repeat=2)
+        return jnp.concatenate([images[:, i : i + rows, j : j + columns] for i, j in corners], -1)
     lines = jnp.concatenate([images[:, :, j : j + columns] for j in range(size)], -1)
     lines = jax.lax.optimization_barrier(lines)  # so that the next step copies whole lines
     return jnp.concatenate([lines[:, i : i + rows] for i in range(size)], -1)
@@ -61,5 +119,11 @@ def patches(images: Array, size: int) -> Array:
 
 def as_floats(views: Array) -> Array:
     """On a CPU, choosing between two numbers is several times faster than converting a bool."""
-    chosen = views.dtype == bool and not for_gpu()  # a GPU converts as its product reads them
-    return jnp.asarray(jnp.where(views, 1.0, 0.0) if chosen else views, jnp.float32)
+    flat = views.reshape(len(views), -1)
+    flat = jnp.where(flat, 1.0, 0.0) if views.dtype == bool else flat
+    return jnp.asarray(flat, jnp.float32).reshape(views.shape)
+
+
+def for_layers(views: Array) -> Array:
+    """Views as `Dense` and `patches` take them best. A GPU converts them as its product reads."""
+    return views if for_gpu() else as_floats(views)

@@ -14,7 +14,8 @@ from jax import Array
 from pydantic import PlainValidator
 
 from popmarl.errors import UserError
-from popmarl.networks.layers import as_floats, dense, patches
+from popmarl.networks.layer_norm import LayerNorm
+from popmarl.networks.layers import Dense, as_floats, for_layers, patches
 from popmarl.settings import Count, require_divisor
 from popmarl.spaces import Box
 from popmarl.tuning import machine
@@ -55,8 +56,8 @@ class Mlp:
         return x.astype(jnp.float32)
 
     def _layer(self, x: Array, width: int, layer_norm: bool) -> Array:
-        x = dense(width, _GAIN, dtype=self.computes_in)(x)
-        return _ACTIVATIONS[self.activation](nn.LayerNorm()(x) if layer_norm else x)
+        x = Dense(width, _GAIN, self.computes_in)(x)
+        return _ACTIVATIONS[self.activation](LayerNorm()(x) if layer_norm else x)
 
 
 @dataclass(frozen=True)
@@ -122,7 +123,7 @@ class Entity(Mlp):
 
 def features(torso: Torso, views: Array, space: Box, layer_norm: bool = False) -> Array:
     """Apply any torso. Ours can normalise every layer, and a user's is normalised at its end."""
-    views = as_floats(views.reshape(len(views), -1)).reshape(views.shape)
+    views = for_layers(views) if type(torso) in (Mlp, Conv) else as_floats(views)
     if isinstance(torso, Entity):
         views = torso.summary(views, space, layer_norm)
     if isinstance(torso, Mlp):
@@ -133,4 +134,4 @@ def features(torso: Torso, views: Array, space: Box, layer_norm: bool = False) -
             f"The network turns views {list(views.shape)} into {list(jnp.shape(found))}. "
             "Make it give [batch, feature]."
         )
-    return nn.LayerNorm()(found) if layer_norm else found
+    return LayerNorm()(found) if layer_norm else found

@@ -31,11 +31,11 @@ class Placement:
     def __init__(
         self, population: int, devices: Sequence[Any], deterministic: bool, tuning: Tuning
     ) -> None:
-        self.machine = Machine.of(devices[0], tuning)
         self.population, self._deterministic = population, deterministic
         self.mesh = Mesh(np.array(devices), (_AXIS,), axis_types=(AxisType.Auto,))
         dealt = deal_members(population, len(devices))
         self.members, self.per_device = dealt.ravel(), dealt.shape[1]
+        self.machine = Machine.of(devices[0], tuning, self.per_device)
         own = np.repeat([d.process_index == jax.process_index() for d in devices], self.per_device)
         self.own_members = self.members[own]  # on this process's devices
         self.own_real = int(own[:population].sum())  # how many of those are not padding
@@ -45,7 +45,12 @@ class Placement:
         options: dict[str, Any] = {}
         if self._deterministic:  # no atomic sums, and no kernels that are chosen by timing them
             options |= {"xla_gpu_deterministic_ops": True, "xla_gpu_autotune_level": 0}
-        if self.machine.is_cpu and jax.__version_info__ < _UNTRIED_JAX:
+        if jax.__version_info__ >= _UNTRIED_JAX:
+            return options
+        if not self.machine.is_cpu:
+            # Joining products that share a factor takes copies, which cost more than it saves.
+            options["xla_gpu_dot_merger_threshold_mb"] = 0
+        else:
             # By default XLA plans a CPU program for many threads, but here each core is a device.
             options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
             options["xla_backend_optimization_level"] = 1  # compiles sooner, and runs as fast

@@ -18,12 +18,12 @@ from popmarl.league.league import LeagueState
 from popmarl.league.payoff import Payoff
 from popmarl.league.pbt import Pbt
 from popmarl.learners.heritage import heritage, policy_of, with_weights
-from popmarl.learners.passes import with_truncations
+from popmarl.learners.passes import Known, knowing
 from popmarl.learners.protocol import Learner
 from popmarl.spaces import Team
 from popmarl.training import opponents
 from popmarl.training.averages import Average, average, merge
-from popmarl.training.rollout import Rollout
+from popmarl.training.rollout import Drawn, Rollout
 from popmarl.tuning import exact
 
 _STEPS_AT_ONCE = 8
@@ -200,11 +200,13 @@ class Population(_Side):
             games = member.games
             return member.learner, games.playing, games.observations, games.held
 
-        def update(parts: Tree, turn: tuple[Clock, Array]) -> Tree:
+        def update(parts: Tree, turn: tuple[Clock, Drawn, Array]) -> Tree:
             after, tallies = self._play_and_learn(with_parts(parts), *turn)
             return parts_of(after), tallies
 
-        turns = (self._clocks(now), jax.vmap(jax.random.split)(jax.random.split(key, self.updates)))
+        play_keys, learn_keys = jax.vmap(jax.random.split)(jax.random.split(key, self.updates)).T
+        drawn = jax.vmap(lambda key: self.rollout.draw(member.games, key))(play_keys)
+        turns = (self._clocks(now), drawn, learn_keys)
         parts, tallies = loops.scan(update, parts_of(member), turns)
         return with_parts(parts), jax.tree.map(lambda x: x.sum(0), tallies)
 
@@ -246,13 +248,15 @@ class Population(_Side):
         facing = opponents.replace(games.opponents, drawn, in_progress=~games.over)
         return member._replace(matchmaker=matchmaker, games=games._replace(opponents=facing))
 
-    def _play_and_learn(self, member: Member, clock: Clock, keys: Array) -> tuple[Member, Tree]:
-        play_key, learn_key = keys
+    def _play_and_learn(
+        self, member: Member, clock: Clock, drawn: Drawn, learn_key: Array
+    ) -> tuple[Member, Tree]:
         policy = self.learner.policy(member.learner)
         weight = jnp.maximum(1 - clock.steps / float(max(self.shaping_steps, 1)), 0)
-        games, trajectory, tally = self.rollout.play(member.games, policy, play_key, weight)
-        truncations = self.rollout.timing.most_truncations(self.rollout.length)
-        with jax.named_scope("learning"), with_truncations(truncations):
+        games, trajectory, tally = self.rollout.play(member.games, policy, drawn, weight)
+        rollout = self.rollout
+        known = Known(rollout.idle_steps, rollout.timing.most_truncations(rollout.length))
+        with jax.named_scope("learning"), knowing(known):
             state, diagnostics = self.learner.update(
                 self.team,
                 member.learner,

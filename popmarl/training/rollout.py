@@ -76,6 +76,14 @@ class Tally(NamedTuple):
     results: Payoff | None  # by opponent, in the order of `Opponents.both`
 
 
+class Drawn(NamedTuple):
+    """A rollout's chance: [time]. Step by step, each of these is still one key."""
+
+    fresh: Tree  # [env] states for the games that restart
+    teams: Array  # [team] keys
+    rules: Array  # [env] keys
+
+
 class _Move(NamedTuple):
     """What the member's agents did in a step, and what came of it: [env]."""
 
@@ -104,6 +112,12 @@ class Rollout:
     def is_one_episode(self) -> bool:
         """Whether all games start with the rollout, and end with it."""
         return self.timing.exact_steps == self.length
+
+    @property
+    def idle_steps(self) -> int:
+        """At the start of every rollout, in which none of the member's agents is active."""
+        waits = self.timing.waits.get(self.seat.team.name, 0)
+        return min(waits, self.length - 1) if self.is_one_episode else 0
 
     def init(self, policy: Tree, rival_policy: Tree) -> Games:
         """Games that are all over, so that the first step starts them. Only shapes matter here."""
@@ -135,15 +149,23 @@ class Rollout:
             seen = games.observations or self._observe(games.state)
         return games._replace(observations=seen, held=games.held or before.held)
 
-    def play(
-        self, games: Games, policy: Tree, key: Array, shaping_weight: ArrayLike = 0.0
-    ) -> tuple[Games, Trajectory, Tally]:
+    def draw(self, games: Games, key: Array) -> Drawn:
+        """All of a rollout's chance that doesn't depend on its course."""
         keys = jax.random.split(key, (self.length, 4))  # of resets, both teams and the rules
+        resets = keys[: 1 if self.is_one_episode else None, 0]
+        if games.observations:
+            return Drawn(resets, keys[:, 1:3], keys[:, 3])
+        rules = jax.vmap(lambda key: jax.random.split(key, self.num_envs))(keys[:, 3])
+        return Drawn(jax.vmap(self._fresh)(resets), keys[:, 1:3], rules)
+
+    def play(
+        self, games: Games, policy: Tree, drawn: Drawn, shaping_weight: ArrayLike = 0.0
+    ) -> tuple[Games, Trajectory, Tally]:
         play = self._play_step_by_step if games.observations else self._play_and_look_back
-        return play(games, policy, keys, shaping_weight)
+        return play(games, policy, drawn, shaping_weight)
 
     def _play_step_by_step(
-        self, games: Games, policy: Tree, keys: Array, shaping_weight: ArrayLike
+        self, games: Games, policy: Tree, drawn: Drawn, shaping_weight: ArrayLike
     ) -> tuple[Games, Trajectory, Tally]:
         name, tally_of = self.seat.team.name, jax.jit(self._tally)
 
@@ -152,12 +174,12 @@ class Rollout:
             seen = select(games.over, self._observe(games_now.state), games.observations)
             return games_now._replace(observations=seen)
 
-        def step(carry: tuple[Games, Tally | None], keys: Array) -> tuple[Tree, Trajectory]:
+        def step(carry: tuple[Games, Tally | None], keys: Drawn) -> tuple[Tree, Trajectory]:
             before, tally = carry
             if not self.is_one_episode:
-                before = skippable(before.over, lambda: restart(carry[0], keys[0]), before)
-            seen, env_keys = before.observations, jax.random.split(keys[3], self.num_envs)
-            games, move = self._step(before, seen, policy, keys[1:3], env_keys)
+                before = skippable(before.over, lambda: restart(carry[0], keys.fresh), before)
+            seen, env_keys = before.observations, jax.random.split(keys.rules, self.num_envs)
+            games, move = self._step(before, seen, policy, keys.teams, env_keys)
             games = games._replace(observations=self._observe(games.state))
             both = (seen[name], games.observations[name])
             facts = self._facts(before, games, *both, move, shaping_weight)
@@ -172,34 +194,31 @@ class Rollout:
             return (games, tally), transition
 
         if self.is_one_episode:
-            (games, _), steps = jax.lax.scan(step, (restart(games, keys[0, 0]), None), keys)
+            start = (restart(games, drawn.fresh[0]), None)
+            (games, _), steps = jax.lax.scan(step, start, drawn._replace(fresh=None))
             return games, steps, tally_of(games)
-        (games, tally), steps = jax.lax.scan(step, (games, zeros_of(tally_of, games)), keys)
+        (games, tally), steps = jax.lax.scan(step, (games, zeros_of(tally_of, games)), drawn)
         assert tally
         return games, steps, tally
 
     def _play_and_look_back(
-        self, games: Games, policy: Tree, keys: Array, shaping_weight: ArrayLike
+        self, games: Games, policy: Tree, drawn: Drawn, shaping_weight: ArrayLike
     ) -> tuple[Games, Trajectory, Tally]:
-        name, fresh = self.seat.team.name, None
+        name = self.seat.team.name
         if self.is_one_episode:
-            games = self._restart(games, self._fresh(keys[0, 0]))
-        else:
-            fresh = jax.vmap(self._fresh)(keys[:, 0])
+            games, drawn = self._restart(games, take(drawn.fresh, 0)), drawn._replace(fresh=None)
 
         def started(playing: Playing, fresh: Tree) -> Games:
             before = games.with_playing(playing)
             return before if self.is_one_episode else self._restart(before, fresh)
 
         @jax.jit  # traced once, for its shapes and for the loop
-        def step(playing: Playing, drawn: Tree) -> tuple[Playing, _Move]:
+        def step(playing: Playing, drawn: Drawn) -> tuple[Playing, _Move]:
             fresh, *keys = drawn
             before = started(playing, fresh)
             after, move = self._step(before, self._observe(before.state), policy, *keys)
             return after.playing, move
 
-        env_keys = jax.vmap(lambda key: jax.random.split(key, self.num_envs))(keys[:, 3])
-        drawn = (fresh, keys[:, 1:3], env_keys)
         start = (games.playing, zeros_of(step, games.playing, take(drawn, 0))[1])
         played, moves = loops.history(lambda carry, drawn: step(carry[0], drawn), start, drawn)
 
@@ -209,7 +228,7 @@ class Rollout:
             return self._facts(before, after, *both, move, shaping_weight)
 
         earlier = jax.tree.map(lambda x, y: jnp.concatenate([x[None], y[:-1]]), start[0], played)
-        facts = jax.vmap(look_back)(earlier, fresh, played, moves)
+        facts = jax.vmap(look_back)(earlier, drawn.fresh, played, moves)
         held, steps = games.held, decisions.at_once(*facts)
         if held:
             held, steps = decisions.follow_all(held, *facts)

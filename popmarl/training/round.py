@@ -13,7 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import is_large, take, tile, zeros_of
+from popmarl.batching import bytes_of, is_large, take, tile, zeros_of
 from popmarl.league.fixtures import Standings
 from popmarl.league.league import LeagueState, Snapshots
 from popmarl.learners.protocol import Learner
@@ -24,6 +24,7 @@ from popmarl.training.succession import Copies, Succession
 from popmarl.training.trials import Trials
 
 MAX_ROUNDS_PER_CALL = 256
+_BOUND_BY_BYTES = 20_000_000  # of the observations in a step, over a team's members on a device
 _LEAGUE_STREAM = 2  # of random numbers, after those of the two sides
 
 
@@ -124,8 +125,18 @@ class Rounds:
         return scan.lower(state, jax.ShapeDtypeStruct((), jnp.int32))
 
     def trains_together(self, state: State) -> bool:
-        """Whether both teams go through one program. Joining them copies their learners."""
-        return self._twins and not is_large([side.learner for side in state.members.values()])
+        """Whether both teams go through one program.
+
+        Joining them copies their learners, and makes a team work through the steps for which only
+        it would be idle. A GPU that is bound by bytes and not by kernels does better without.
+        """
+        sides = list(state.members.values())
+        if not self._twins or is_large([side.learner for side in sides]):
+            return False
+        idle = any(x.rollout.idle_steps for x in self._succession.learning.values())
+        step = bytes_of(sides[0].games.observations) // len(sides[0].number)
+        machine = self.placement.machine
+        return not (idle and machine.for_gpu and step * machine.members > _BOUND_BY_BYTES)
 
     def _round_on_device(self, state: State) -> tuple[State, Report]:
         sides, given = list(self._succession.learning.values()), (state.league, state.rounds)

@@ -8,7 +8,7 @@ import pytest
 
 from popmarl import Box, UserError
 from popmarl.networks.heads import Headed
-from popmarl.networks.layers import dense
+from popmarl.networks.layers import Dense
 from popmarl.networks.memory import Gru, Sequel
 from popmarl.networks.torsos import Conv, Mlp
 
@@ -85,7 +85,7 @@ def test_the_gru_along_a_trajectory_is_the_gru_step_by_step():
 
 @pytest.mark.parametrize("width", [2, 60, 300])
 def test_a_dense_layer_has_the_usual_gradients(width):
-    x, layer = jax.random.normal(KEY, (3, 17, 29)), dense(width, gain=1.0)
+    x, layer = jax.random.normal(KEY, (3, 17, 29)), Dense(width, gain=1.0)
     params = layer.init(KEY, x)
 
     def gradients(layer):

@@ -50,7 +50,8 @@ class HideAndSeek(abc.ABC):
 
     @property
     def timing(self) -> Timing:
-        return Timing(self.rules.episode_length, time_limit=None, stays_active=True)
+        waits = {"seekers": self.rules.preparation_steps}
+        return Timing(self.rules.episode_length, time_limit=None, stays_active=True, waits=waits)
 
     def observe(self, state: State) -> dict[str, Observation]:
         rules, observations = self.rules, {}

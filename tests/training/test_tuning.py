@@ -1,0 +1,172 @@
+"""The two tunings are two layouts of the same work."""
+
+import dataclasses
+import re
+from unittest import mock
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import popmarl
+from popmarl import Timing, configure
+from popmarl.batching import by_name, is_key
+from popmarl.runs import assembly
+from popmarl.runs.assembly import make_rounds
+from tests.toys import SMALL_PPO, Duel, Errand, Relay, Ticker, Tug, duel
+from tests.training.playing import play
+
+NET = {"network": {"hidden": [13, 7]}, "num_envs": 8}
+PPO = NET | {"name": "ppo", "rollout_length": 7, "epochs": 2, "minibatches": 2}
+PQN = NET | {"name": "pqn", "rollout_length": 6, "epochs": 1, "minibatches": 2}
+REPLAY = NET | {"updates_per_round": 6, "replay": 97, "batch_size": 11, "learning_starts": 20}
+ONLINE = NET | {"name": "actor_critic", "updates_per_round": 6}
+LEAGUE = {"snapshots": 3, "snapshot_every": 1, "panel_every": 0}
+PANEL = LEAGUE | {"panel_every": 1, "evaluation_games": 5, "evaluation_steps": 6}
+SHORT = {"preparation_steps": 3, "seeking_steps": 4}
+QUADRANT = SHORT | {"name": "hide_and_seek/quadrant", "size": 5}
+BREAKOUT = {"name": "maxatar/breakout", "max_steps": 5}
+CONV = {"network": {"kind": "conv", "channels": [3], "hidden": [7]}}
+
+
+def slow(*case):
+    return pytest.param(*case, marks=pytest.mark.slow)
+
+
+def assert_agree(found, expected):
+    found, expected = by_name(found), by_name(expected)
+    assert found.keys() == expected.keys()
+    for name, x in expected.items():
+        if is_key(x):
+            assert (found[name] == x).all(), name
+        elif np.issubdtype(x.dtype, np.inexact):
+            np.testing.assert_allclose(found[name], x, rtol=2e-3, atol=2e-4, err_msg=name)
+        else:
+            np.testing.assert_array_equal(found[name], x, name)
+
+
+@pytest.mark.parametrize(
+    ("env", "learner", "league"),
+    [
+        (Duel, PPO | {"memory": 5, "normalise_rewards": True}, LEAGUE),
+        (BREAKOUT, PQN | CONV | {"schedule": "constant"}, {}),
+        (Errand, REPLAY | {"name": "dqn", "n_step": 3, "target_every": 40}, {}),
+        ("classic/pendulum", REPLAY | {"name": "sac"}, {}),
+        slow(Duel, PPO | {"optimizer": "muon", "normalise_views": True}, LEAGUE),
+        slow(Duel, PQN, LEAGUE | {"fixed": ["random"]}),
+        slow(Duel, REPLAY | {"name": "dqn", "gradient_steps": 2, "double": True}, LEAGUE),
+        slow(Duel, REPLAY | {"name": "sac"}, LEAGUE),
+        slow(Duel, ONLINE, LEAGUE),
+        slow(Tug, PPO, PANEL),
+        slow(Tug, REPLAY | {"name": "sac"}, LEAGUE),
+        slow(Tug, REPLAY | {"name": "ddpg"}, LEAGUE),
+        slow(Relay, PPO, {}),
+        slow("games/kuhn_poker", PPO, PANEL | {"matchmaking": "nash", "groups": 2}),
+        slow("games/matrix", PPO, LEAGUE | {"symmetric": True, "groups": 2}),
+        slow(QUADRANT, PPO | {"optimizer": "adam"}, PANEL),
+        slow(QUADRANT, PPO | {"optimizer": "adam", "rollout_length": 5, "memory": 5}, LEAGUE),
+    ],
+    ids=lambda x: x.get("name", "") if isinstance(x, dict) else getattr(x, "__name__", x),
+)
+def test_three_rounds_agree(env, learner, league):
+    population = 2 if league else 1
+    config = configure(env=env, learner=learner, league=league, population=population, devices=1)
+    assert_agree(*(play(configure(config, tuning=tuning), 3) for tuning in ("gpu", "cpu")))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("tuning", ["cpu", "gpu"])
+def test_twin_teams_in_one_program_learn_as_they_do_in_two(tuning):
+    learner = PPO | {"optimizer": "adam"}
+    config = configure(env=QUADRANT, learner=learner, league=LEAGUE, devices=1, tuning=tuning)
+    rounds = make_rounds(config)
+    assert rounds.trains_together(jax.eval_shape(rounds.init, jax.random.key(0)))
+    together = play(config, 3)
+    with mock.patch.object(assembly, "_are_twins", return_value=False):
+        assert_agree(together, play(config, 3))
+
+
+def test_a_run_goes_on_under_the_other_tuning_as_it_would_have(tmp_path):
+    config = configure(env=Relay, learner=SMALL_PPO, population=1, steps=160, horizon=160)
+    config = configure(config, log={"every": 40, "progress": False})
+    whole = popmarl.train(config, tmp_path / "whole")
+    run = popmarl.train(configure(config, steps=40), tmp_path / "parts")
+    run.resume(steps=120, tuning="gpu")
+    assert popmarl.load(run.path, env=Relay).config.tuning == "gpu"
+    run.resume(steps=160, tuning="cpu")
+    assert_agree(run.policy("player", 0).params, whole.policy("player", 0).params)
+
+
+def program(config):
+    rounds = make_rounds(config)
+    return rounds.lower_scan(jax.eval_shape(rounds.init, jax.random.key(0))).as_text()
+
+
+def test_only_a_cpu_branches_within_a_round():
+    texts = {tuning: program(duel(tuning=tuning, devices=1)) for tuning in ("auto", "cpu", "gpu")}
+    assert texts["auto"] == texts["cpu"]
+    assert "stablehlo.case" in texts["cpu"]
+    assert "stablehlo.case" not in texts["gpu"]
+
+
+def product(x, size):
+    """Zero, by way of a product that its size marks."""
+    return 0 * (jnp.full((size, size), x.ravel()[0]) @ jnp.ones(size)).sum()
+
+
+@dataclasses.dataclass(frozen=True)
+class Sums(Duel):
+    """Every rule takes a product."""
+
+    def reset(self, key):
+        state = super().reset(key)
+        return state | {"view": state["view"] + product(state["view"], 101)}
+
+    def carry_over(self, ended, fresh):
+        return fresh | {"view": fresh["view"] + product(ended["view"], 102)}
+
+    def observe(self, state):
+        return super().observe(state | {"view": state["view"] + product(state["view"], 103)})
+
+    def step(self, state, actions, key):
+        return super().step(
+            state | {"view": product(state["view"], 104) + state["view"]}, actions, key
+        )
+
+    def outcome(self, state):
+        return super().outcome(state) + product(state["view"], 105)
+
+    def statistics(self, state):
+        return {"zero": product(state["view"], 106)}
+
+    def scripted(self, state, key):
+        first = product(state["view"], 107).astype(jnp.int32)
+        return {team.name: jnp.full(team.size, first) for team in self.teams}
+
+
+def test_the_products_of_a_game_and_of_the_league_keep_all_their_bits_and_a_networks_need_not():
+    league = {"matchmaking": "alphastar", "fixed": ["scripted"], "panel_every": 40}
+    config = configure(env=Sums, learner=SMALL_PPO, league=league, population=3, tuning="gpu")
+    products = re.findall(r"stablehlo.dot_general.*", program(config))
+    rounded = [line for line in products if "HIGHEST" not in line]
+    assert all(any(f"{size}x{size}x" in line for line in products) for size in range(101, 108))
+    assert rounded
+    assert [line for line in rounded if "13x" not in line] == []  # the network's width
+
+
+@dataclasses.dataclass(frozen=True)
+class Promising(Ticker):
+    timing: Timing = dataclasses.field(default_factory=Timing)
+
+
+@pytest.mark.parametrize("length", [5, 12])
+def test_a_games_true_promises_change_no_result(length):
+    timing = {"exact_steps": 5, "time_limit": 5, "stays_active": True}
+    learner = SMALL_PPO | {"rollout_length": length}
+    found, expected = (
+        play(configure(env=env, learner=learner, population=1, tuning="gpu"), 2)
+        for env in (Promising(timing=Timing(**timing)), Promising())
+    )
+    assert_agree(found[1], expected[1])
+    assert_agree(found[0].members["player"].learner, expected[0].members["player"].learner)

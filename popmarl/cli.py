@@ -1,6 +1,7 @@
 """The command line. Each command imports the API when it runs, so `--help` needs no JAX."""
 
 import contextlib
+import gc
 import io
 import json
 import os
@@ -18,6 +19,7 @@ from popmarl.runs.words import parse_overrides, without_dashes
 
 _USER_ERROR = 2
 _SIGNALLED = 128
+_GC_THRESHOLD = 200_000  # objects. Importing and tracing make millions, and few in cycles.
 _WITH_SETTINGS = {"ignore_unknown_options": True}  # so that --key=value reaches `words`
 
 app = typer.Typer(
@@ -277,6 +279,7 @@ def _interruptible() -> Iterator[None]:
 
 def main() -> None:
     warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    gc.set_threshold(_GC_THRESHOLD)
     sys.path.append(str(Path.cwd()))  # for your_module:factory, as under `python -m`
     if isinstance(sys.stdout, io.TextIOWrapper):  # an ASCII locale is no reason to stop a run
         sys.stdout.reconfigure(errors="backslashreplace")

@@ -136,7 +136,7 @@ class _Packing:
     def pack(self, tree: Tree) -> tuple[Array, list[Array]]:
         """The words of the small leaves, and the other leaves as they are."""
         words, rest = [], []
-        for kind, leaf in zip(self._kinds, self._structure.flatten_up_to(tree), strict=True):
+        for kind, leaf in zip(self._kinds, jax.tree.leaves(tree), strict=True):
             if not _is_small(kind):
                 rest.append(leaf)
             elif kind.dtype == bool:
@@ -155,7 +155,7 @@ class _Packing:
             own = words[..., start : start + kind.size].reshape(words.shape[:-1] + kind.shape)
             start += kind.size
             leaves.append(own != 0 if kind.dtype == bool else own.view(kind.dtype))
-        return self._structure.unflatten(leaves)
+        return jax.tree.unflatten(self._structure, leaves)
 
 
 def _is_small(kind: Any) -> bool:

@@ -97,7 +97,7 @@ def idle_action(actions: Discrete | Box, seen: Observation) -> Array:
 def first_marked(flags: Array) -> Array:
     """`argmax` of bools, without a kernel of its own, or seconds spent on folding constant ones."""
     if flags.shape[-1] > _FEW_ACTIONS:
-        return jax.lax.optimization_barrier(flags).argmax(-1)
+        return jnp.argmax(jax.lax.optimization_barrier(flags), -1)
     first = jnp.zeros(flags.shape[:-1], jnp.int32)
     for place in reversed(range(flags.shape[-1])):
         first = jnp.where(flags[..., place], place, first)

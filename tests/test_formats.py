@@ -48,3 +48,12 @@ def test_a_stored_policy_acts_as_its_weights_say(version):
     expected = layer("head", np.maximum(layer("Dense_0", views), 0)).argmax(-1)
     assert len(set(expected)) > 2
     assert np.array_equal(policy.act(views, jax.random.key(0), greedy=True)[0], expected)
+
+
+def test_an_older_run_takes_the_new_format_once_its_settings_are_written_anew(tmp_path):
+    path = shutil.copytree(SAMPLES / "1/run", tmp_path / "run")
+    run = popmarl.train(popmarl.configure(path / "config.toml"), path, resume=True)
+    assert json.loads((path / "run.json").read_text())["format"] == 1
+    run.resume(tuning="gpu")
+    assert json.loads((path / "run.json").read_text())["format"] == folder.FORMAT
+    assert popmarl.load(path).config.tuning == "gpu"

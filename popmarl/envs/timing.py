@@ -13,10 +13,6 @@ class Timing:
     stays_active: bool = False  # an agent that has been active stays so until the episode ends
     waits: Mapping[str, int] = field(default_factory=dict)  # by team: steps before any is active
 
-    def most_truncations(self, steps: int) -> int:
-        """Of one game, in that many steps in a row."""
-        return 0 if self.time_limit is None else -(-steps // self.time_limit)
-
 
 def timing_of(env: object) -> Timing:
     """The environment's own promises.

@@ -22,7 +22,7 @@ _MAX_PADDING = 2048  # numbers that a matrix may grow by, to share another's ker
 
 
 class MuonState(NamedTuple):
-    count: Array
+    count: Array  # type: ignore[assignment]  # these names are in checkpoints
     mu: Tree  # the momentum
     ns_coeffs: Array
 
@@ -47,7 +47,7 @@ def scale_by_muon(momentum: float) -> optax.GradientTransformation:
             x * math.sqrt(max(1, x.shape[1] / x.shape[0]))
             for x in _all_orthogonal(matrices, state.ns_coeffs)
         ]
-        return structure.unflatten(steps), MuonState(count, mu, state.ns_coeffs)
+        return jax.tree.unflatten(structure, steps), MuonState(count, mu, state.ns_coeffs)
 
     return optax.GradientTransformation(init, update)
 
@@ -59,7 +59,7 @@ def _orthogonal(x: Array, coefficients: Array) -> Array:
 
     def iterate(_: Array, x: Array) -> Array:
         square = x @ x.T
-        return (a * jnp.eye(len(x)) + b * square + c * (square @ square)) @ x
+        return jnp.matmul(a * jnp.eye(len(x)) + b * square + c * (square @ square), x)
 
     x /= jnp.linalg.norm(x) + _TINY
     return jnp.asarray(jax.lax.fori_loop(0, _ITERATIONS, iterate, x, unroll=for_gpu()))

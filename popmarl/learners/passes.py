@@ -1,5 +1,6 @@
 """Passes of a network over a trajectory that leave out work which can't affect the result."""
 
+import functools
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import NamedTuple, TypeVar
@@ -8,19 +9,22 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import cpu_batch, if_any, take, zeros_of
+from popmarl.batching import bytes_of, cpu_batch, if_any, take, zeros_of
 from popmarl.experience import Trajectory, Tree
 from popmarl.loops import recurrence
-from popmarl.tuning import for_gpu
+from popmarl.settings import divisors
+from popmarl.tuning import for_gpu, machine
 
 T = TypeVar("T")
+
+_BYTES_AT_ONCE = 1 << 29  # of a critic's inputs, over a GPU's members
 
 
 class Known(NamedTuple):
     """What a game's timing says of every trajectory."""
 
     idle_steps: int = 0  # at its start, in which nothing is valid
-    most_truncations: int | None = None  # in any one game
+    most_cuts: int | None = None  # of any one game, by a time limit or by the rollout's end
 
 
 _known = jax.make_user_context(Known())
@@ -39,7 +43,7 @@ def without_idle_start(steps: Trajectory) -> Trajectory:
 def values_along(critic: Callable[..., Array], inputs: tuple[Tree, ...], valid: Array) -> Array:
     """`critic(*inputs)` at every step in time. The values of invalid entries are arbitrary."""
     if for_gpu():
-        return critic(*inputs)
+        return _in_stretches(critic, inputs)
 
     def value(step: tuple[tuple[Tree, ...], Array]) -> Array:
         inputs, valid = step
@@ -47,6 +51,22 @@ def values_along(critic: Callable[..., Array], inputs: tuple[Tree, ...], valid: 
 
     values: Array = jax.lax.map(value, (inputs, valid))
     return values
+
+
+def _in_stretches(critic: Callable[..., Array], inputs: tuple[Tree, ...]) -> Array:
+    """As many steps at once as leave room for the network's working memory."""
+    steps, size = len(jax.tree.leaves(inputs)[0]), bytes_of(inputs) * machine().members
+    count = next((n for n in divisors(steps) if size <= n * _BYTES_AT_ONCE), steps)
+    if count == 1:
+        return critic(*inputs)
+
+    def value(start: Array) -> Array:
+        cut = functools.partial(
+            jax.lax.dynamic_slice_in_dim, start_index=start, slice_size=steps // count
+        )
+        return critic(*jax.tree.map(cut, inputs))
+
+    return jax.lax.collapse(jax.lax.map(value, jnp.arange(0, steps, steps // count)), 0, 2)
 
 
 def next_values(
@@ -72,15 +92,16 @@ def at_next(values: Array, valid: Array) -> tuple[Array, Array]:
 
 
 def _at_few_steps(critic: Callable[..., Array], inputs: tuple[Tree, ...], wanted: Array) -> Array:
-    """`critic(*inputs)` where it is `wanted`: at time limits, and once more for each agent."""
-    limits = _known.value.most_truncations
-    most = len(wanted) if limits is None else limits + 1
+    """`critic(*inputs)` where it is `wanted`, which is only where a game was cut."""
+    most = len(wanted) if _known.value.most_cuts is None else _known.value.most_cuts
+    if most == 0:
+        return jnp.zeros(wanted.shape)
     if not for_gpu() or most >= len(wanted):
         return values_along(critic, inputs, wanted)
     counted = wanted.cumsum(0, dtype=jnp.int32)
     marks = jnp.stack([wanted & (counted == number + 1) for number in range(most)])
     places = (marks.argmax(1), *jnp.indices(wanted.shape[1:], sparse=True))
-    values = critic(*jax.tree.map(lambda x: x[places], inputs))
+    values = _in_stretches(critic, jax.tree.map(lambda x: x[places], inputs))
     return jnp.where(marks, values[:, None], 0.0).sum(0)
 
 

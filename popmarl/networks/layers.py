@@ -28,8 +28,10 @@ class Dense(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         first = nn.initializers.orthogonal(self.gain)
-        kernel = self.param("kernel", first, (x.shape[-1], self.width), jnp.float32)
-        bias = self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
+        if self.is_initializing():  # `param` would trace `first` at every call, to check its shape
+            self.param("kernel", first, (x.shape[-1], self.width), jnp.float32)
+            self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
+        kernel, bias = (self.get_variable("params", name) for name in ("kernel", "bias"))
         layer = _on_gpu if for_gpu() else _on_cpu
         return layer(x, kernel.astype(self.dtype), bias.astype(self.dtype))
 
@@ -67,7 +69,7 @@ def _of_few_inputs(x: Array, kernel: Array, bias: Array) -> Array:
 
 def _gradients_of_few_inputs(saved: tuple[Array, Array], slope: Array) -> tuple[Array, ...]:
     x, kernel = saved
-    both = jnp.tensordot(_with_ones(x, 1), slope, [range(x.ndim - 1)] * 2)
+    both = jnp.tensordot(_with_ones(x, 1), slope, [list(range(x.ndim - 1))] * 2)
     return jnp.stack([(slope * row).sum(-1) for row in kernel], -1), both[:-1], both[-1]
 
 
@@ -100,6 +102,28 @@ def _gradients(saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
 
 
 _product.defvjp(lambda x, weights: (x @ weights, (x, weights)), _gradients)
+
+
+def largest(x: Array) -> Array:
+    """The maximum over [batch, entity, feature]'s entities, and at least 0."""
+    return _largest(x) if for_gpu() and x.shape[1] else x.max(1, initial=0.0)
+
+
+@jax.custom_vjp
+def _largest(x: Array) -> Array:
+    return x.max(1, initial=0.0)
+
+
+def _largest_and_where(x: Array) -> tuple[Array, Any]:
+    """Noting the place spares the gradient a pass. Of equal entities, it goes to the first."""
+    value, places = _largest(x), jnp.arange(x.shape[1])[:, None]
+    return value, (jnp.where(value > 0, x.argmax(1), -1), places)
+
+
+_largest.defvjp(
+    _largest_and_where,
+    lambda saved, slope: (jnp.where(saved[0][:, None] == saved[1], slope[:, None], 0),),
+)
 
 
 def patches(images: Array, size: int) -> Array:

@@ -14,8 +14,9 @@ from jax import Array
 from pydantic import PlainValidator
 
 from popmarl.errors import UserError
+from popmarl.networks.attention import Attention
 from popmarl.networks.layer_norm import LayerNorm
-from popmarl.networks.layers import Dense, as_floats, for_layers, patches
+from popmarl.networks.layers import Dense, as_floats, for_layers, largest, patches
 from popmarl.settings import Count, require_divisor
 from popmarl.spaces import Box
 from popmarl.tuning import machine
@@ -115,9 +116,9 @@ class Entity(Mlp):
             # The agent joins them as one more, so that attention always has something to rest on.
             x = jnp.concatenate([self._layer(own, self.embedding, layer_norm)[:, None], x], 1)
             shown = jnp.pad(shown, ((0, 0), (1, 0), (0, 0)), constant_values=True)
-            attend = nn.MultiHeadDotProductAttention(self.heads, dtype=self.computes_in)
-            x = x + attend(x, mask=shown[:, None, None, :, 0])
-        pooled = jnp.where(shown, x, 0.0).max(1, initial=0.0)
+            attend = Attention(self.heads, self.computes_in, name="MultiHeadDotProductAttention_0")
+            x = x + attend(x, shown[..., 0])
+        pooled = largest(jnp.where(shown, x, 0.0))
         return jnp.concatenate([own, pooled], -1)
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import jax
 
 from popmarl.envs.either_seat import EitherSeat
-from popmarl.envs.protocol import Env
+from popmarl.envs.in_play import in_play
 from popmarl.hyperparameters import bounds
 from popmarl.league.league import League
 from popmarl.league.pbt import Pbt
@@ -29,7 +29,7 @@ def make_rounds(
 
     For shapes, `own_device` puts the rounds on one device of this process, whatever the settings.
     """
-    env: Env = EitherSeat(config.env.built) if config.league.symmetric else config.env.built
+    env = in_play(EitherSeat(config.env.built) if config.league.symmetric else config.env.built)
     count = config.population
     chosen = jax.local_devices()[:1] if own_device else devices.choose(config.devices, count)
     placement = Placement(count, chosen, config.deterministic, config.tuning)

@@ -124,7 +124,7 @@ def _play(
     def play(stacked: list[Tree], who: Array, number: Array) -> tuple[Table, Table, Array]:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), batch)
         games = match.play([take(side, who[i]) for i, side in enumerate(stacked)], keys, cap)
-        stats = {"episode_length": games.length, **match.statistics(games)}
+        stats = {"episode_length": games.length, **jax.vmap(match.env.statistics)(games.state)}
         return games.returns, stats, ~games.over
 
     @jax.jit

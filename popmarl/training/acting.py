@@ -57,6 +57,7 @@ class Seat:
     team: Team
     player: Player
     greedy: bool | None = None  # None leaves it to the player
+    waiting: bool = False  # none of its agents is active, so the player need not be asked
 
     def blank_memory(self, *axes: int) -> Tree:
         """The team's memory at the start of an episode: [*axes, agent]."""
@@ -78,7 +79,9 @@ class Seat:
         def choose() -> Choice:
             return self.player.act(self.team, policy, memory, observation, key, greedy)
 
-        choice = skippable(observation.active, choose, zeros_of(choose))
+        choice = zeros_of(choose)
+        if not self.waiting:
+            choice = skippable(observation.active, choose, choice)
         # An action that is ignored must still be legal, and must not depend on whether the
         # player was asked.
         idle = idle_action(self.team.actions, observation)

@@ -1,7 +1,6 @@
 """Whole episodes between fixed policies. Nothing is reset, so short episodes get no extra say."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -10,12 +9,12 @@ from jax import Array
 
 from popmarl import loops
 from popmarl.batching import select
+from popmarl.envs.in_play import in_play
 from popmarl.envs.protocol import Env
 from popmarl.envs.timing import timing_of
 from popmarl.experience import Observation, Tree
 from popmarl.spaces import random_action
 from popmarl.training.acting import Seat
-from popmarl.tuning import exact
 
 
 class Game(NamedTuple):
@@ -36,18 +35,16 @@ class Move(NamedTuple):
     rewards: dict[str, Array]
 
 
-@dataclass(frozen=True, eq=False)
 class Match:
     """A player on each of the environment's teams. Policies come in the order of the seats."""
 
-    env: Env
-    seats: Sequence[Seat]
+    def __init__(self, env: Env, seats: Sequence[Seat]) -> None:
+        self.env, self.seats = in_play(env), seats
 
     def start(self, key: Array) -> Game:
         memory = {seat.team.name: seat.blank_memory() for seat in self.seats}
         returns = {name: jnp.float32(0) for name in memory}
-        with exact("environment"):
-            state = self.env.reset(jax.random.fold_in(key, 0))
+        state = self.env.reset(jax.random.fold_in(key, 0))
         return Game(state, memory, returns, jnp.int32(0), jnp.bool(False))
 
     def advance(
@@ -58,8 +55,7 @@ class Match:
         The teams that are marked `at_random`, [team], ignore their policies.
         """
         env_key, *keys = jax.random.split(jax.random.fold_in(key, game.length + 1), 3)
-        with exact("environment"):
-            seen = self.env.observe(game.state)
+        seen = self.env.observe(game.state)
         actions, memory = {}, {}
         for side, (seat, policy) in enumerate(zip(self.seats, policies, strict=True)):
             name, shown = seat.team.name, seat.shown(game.state, seen)
@@ -67,8 +63,7 @@ class Match:
             if at_random is not None:
                 guess = random_action(seat.team.actions, shown, keys[side])
                 actions[name] = select(at_random[side], guess, actions[name])
-        with exact("environment"):
-            step = self.env.step(game.state, actions, env_key)
+        step = self.env.step(game.state, actions, env_key)
         returns = {
             name: so_far + step.rewards[name].mean() for name, so_far in game.returns.items()
         }
@@ -91,11 +86,6 @@ class Match:
             return loops.repeat(step, games, min(steps, cap))
         return loops.while_any(goes_on, step, games)
 
-    @exact("environment")
-    def statistics(self, games: Game) -> dict[str, Array]:
-        return jax.vmap(self.env.statistics)(games.state)
-
-    @exact("environment")
     def outcomes(self, games: Game) -> Array:
         """The first team's. A game that was stopped at the cap is a draw."""
         return jnp.where(games.over, jax.vmap(self.env.outcome)(games.state), 0.5)  # type: ignore[attr-defined]

@@ -137,7 +137,9 @@ class Population(_Side):
     ) -> tuple[Member, Outcome]:
         """A round for each of a device's members: draw opponents, then play and learn."""
         before, ready, keys = self._begin(members, standing, now)
-        trained = map_batches(lambda one: self._train(*one, now), (ready, keys), self.rows)
+        trained = map_batches(
+            lambda one: self._train(one[0], one[1], now), (ready, keys), self.rows
+        )
         return self._end(before, *trained, standing)
 
     def take_rounds_with(
@@ -254,8 +256,7 @@ class Population(_Side):
         policy = self.learner.policy(member.learner)
         weight = jnp.maximum(1 - clock.steps / float(max(self.shaping_steps, 1)), 0)
         games, trajectory, tally = self.rollout.play(member.games, policy, drawn, weight)
-        rollout = self.rollout
-        known = Known(rollout.idle_steps, rollout.timing.most_truncations(rollout.length))
+        known = Known(self.rollout.idle_steps(self.team.name), self.rollout.most_cuts)
         with jax.named_scope("learning"), knowing(known):
             state, diagnostics = self.learner.update(
                 self.team,

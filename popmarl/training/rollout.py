@@ -6,7 +6,7 @@ drawn before it, and transitions and statistics are worked out after it, for all
 """
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -25,7 +25,7 @@ from popmarl.training import decisions, opponents
 from popmarl.training.acting import Seat, weightless
 from popmarl.training.averages import Average, average
 from popmarl.training.opponents import Opponents
-from popmarl.tuning import exact, for_gpu
+from popmarl.tuning import for_gpu
 
 # A history of states is kept in place of one of views, unless it would be far larger.
 _STATE_OVER_VIEWS = 4
@@ -40,7 +40,7 @@ class Playing(NamedTuple):
     length: Array
     earned: Array  # the return so far, averaged over the member's agents
     memory: Tree
-    on_outgoing: Array | None  # this and the next are the opponents'
+    on_outgoing: Tree  # this and the next are the opponents', if there are any
     rival_memory: Tree
 
 
@@ -114,16 +114,23 @@ class Rollout:
         return self.timing.exact_steps == self.length
 
     @property
-    def idle_steps(self) -> int:
-        """At the start of every rollout, in which none of the member's agents is active."""
-        waits = self.timing.waits.get(self.seat.team.name, 0)
-        return min(waits, self.length - 1) if self.is_one_episode else 0
+    def most_cuts(self) -> int:
+        """How often a time limit or the rollout's end can cut one game's episodes short."""
+        limit = self.timing.time_limit
+        return (-(-self.length // limit) if limit else 0) + (not self.is_one_episode)
+
+    def idle_steps(self, team: str) -> int:
+        """At the start of every rollout, in which none of the team's agents is active."""
+        return min(self.timing.waits.get(team, 0), self.length - 1) if self.is_one_episode else 0
 
     def init(self, policy: Tree, rival_policy: Tree) -> Games:
         """Games that are all over, so that the first step starts them. Only shapes matter here."""
         key, count = jax.random.key(0), self.num_envs
         state = tile(zeros_of(self.env.reset, key), count)
-        observations = zeros_of(self._observe, state)
+        blank = zeros_of(
+            lambda: {t.name: t.blank_observation(count, t.size) for t in self.env.teams}
+        )
+        observations = self._as_needed(blank)
         seen, memory = observations[self.seat.team.name], self.seat.blank_memory(count)
         held = decisions.decision(seen, memory, zeros_of(self.seat.act, policy, memory, seen, key))
         facing = None
@@ -212,15 +219,27 @@ class Rollout:
             before = games.with_playing(playing)
             return before if self.is_one_episode else self._restart(before, fresh)
 
-        @jax.jit  # traced once, for its shapes and for the loop
-        def step(playing: Playing, drawn: Drawn) -> tuple[Playing, _Move]:
-            fresh, *keys = drawn
-            before = started(playing, fresh)
-            after, move = self._step(before, self._observe(before.state), policy, *keys)
+        @functools.partial(jax.jit, static_argnums=0)  # traced once, for its shapes and the loop
+        def step(waiting: str | None, playing: Playing, drawn: Drawn) -> tuple[Playing, _Move]:
+            before = started(playing, drawn.fresh)
+            seen, rollout = self._observe(before.state), self._while_waiting(waiting)
+            after, move = rollout._step(before, seen, policy, drawn.teams, drawn.rules)
             return after.playing, move
 
-        start = (games.playing, zeros_of(step, games.playing, take(drawn, 0))[1])
-        played, moves = loops.history(lambda carry, drawn: step(carry[0], drawn), start, drawn)
+        def stretch(waiting: str | None, start: Tree, drawn: Drawn) -> Tree:
+            return loops.history(lambda carry, x: step(waiting, carry[0], x), start, drawn)
+
+        start = (
+            games.playing,
+            zeros_of(functools.partial(step, None), games.playing, take(drawn, 0))[1],
+        )
+        waiting = max((team.name for team in self.env.teams), key=self.idle_steps)
+        if idle := self.idle_steps(waiting):
+            early = stretch(waiting, start, take(drawn, slice(idle)))
+            late = stretch(None, take(early, -1), take(drawn, slice(idle, None)))
+            played, moves = jax.tree.map(lambda *x: jnp.concatenate(x), early, late)
+        else:
+            played, moves = stretch(None, start, drawn)
 
         def look_back(earlier: Playing, fresh: Tree, later: Playing, move: _Move) -> Tree:
             before, after = started(earlier, fresh), games.with_playing(later)
@@ -238,6 +257,12 @@ class Rollout:
         tallies = jax.vmap(lambda playing: self._tally(games.with_playing(playing)))(played)
         return last, steps, jax.tree.map(lambda x: x.sum(0), tallies)
 
+    def _while_waiting(self, team: str | None) -> "Rollout":
+        def told(seat: Seat) -> Seat:
+            return replace(seat, waiting=seat.team.name == team)
+
+        return replace(self, seat=told(self.seat), rival=self.rival and told(self.rival))
+
     def _step(
         self, games: Games, seen: dict[str, Observation], policy: Tree, keys: Array, env_keys: Array
     ) -> tuple[Games, _Move]:
@@ -252,8 +277,7 @@ class Rollout:
                 facing, actions[team.name] = opponents.act(
                     facing, [self.rival, *fixed], games.state, seen, keys[1], self.is_one_episode
                 )
-        with exact("environment"):
-            step = jax.vmap(self.env.step)(games.state, actions, env_keys)
+        step = jax.vmap(self.env.step)(games.state, actions, env_keys)
         reward = step.rewards[name]
         games = games._replace(
             state=step.state,
@@ -276,28 +300,22 @@ class Rollout:
     ) -> tuple[decisions.Held, Array, Observation, Array, Array]:
         """What `decisions` needs to know of a step."""
         name = self.seat.team.name
-        with exact("environment"):
-            extra = jax.vmap(functools.partial(shaping, self.env))(before.state, after.state)
-            out = jax.vmap(functools.partial(retired, self.env))(after.state)
+        extra = jax.vmap(functools.partial(shaping, self.env))(before.state, after.state)
+        out = jax.vmap(functools.partial(retired, self.env))(after.state)
         made = decisions.decision(seen, before.memory, Choice(move.action, notes=move.notes))
         shaped = move.reward + shaping_weight * extra[name]
         return made, shaped, seen_after, move.terminated[:, None] | out[name], after.over
 
-    @functools.cached_property
-    def _observe(self) -> Any:
+    def _observe(self, state: Tree) -> dict[str, Observation]:
+        return self._as_needed(jax.vmap(self.env.observe)(state))
+
+    def _as_needed(self, observations: dict[str, Observation]) -> dict[str, Observation]:
         """Only the member learns from these games, so only its critic needs a view."""
+        return {
+            name: seen if name == self.seat.team.name else seen._replace(critic_view=None)
+            for name, seen in observations.items()
+        }
 
-        @jax.jit  # traced once, wherever it is called
-        @exact("environment")
-        def observe(state: Tree) -> dict[str, Observation]:
-            return {
-                name: seen if name == self.seat.team.name else seen._replace(critic_view=None)
-                for name, seen in jax.vmap(self.env.observe)(state).items()
-            }
-
-        return observe
-
-    @exact("environment")
     def _fresh(self, key: Array) -> Tree:
         return jax.vmap(self.env.reset)(jax.random.split(key, self.num_envs))
 
@@ -305,8 +323,7 @@ class Rollout:
         """Start the games that are over from their `fresh` states."""
         over, facing = games.over, games.opponents
         if hasattr(self.env, "carry_over"):
-            with exact("environment"):
-                carried = jax.vmap(self.env.carry_over)(games.state, fresh)
+            carried = jax.vmap(self.env.carry_over)(games.state, fresh)
             fresh = select(games.length > 0, carried, fresh)  # the first has no forerunner
         if self.rival and facing:
             facing = opponents.restart(facing, self.rival, over)
@@ -318,7 +335,6 @@ class Rollout:
             opponents=facing,
         )
 
-    @exact("environment")
     def _tally(self, games: Games) -> Tally:
         """Sum up the episodes that have just ended."""
         over, facing = games.over, games.opponents

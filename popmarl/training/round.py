@@ -133,7 +133,7 @@ class Rounds:
         sides = list(state.members.values())
         if not self._twins or is_large([side.learner for side in sides]):
             return False
-        idle = any(x.rollout.idle_steps for x in self._succession.learning.values())
+        idle = any(x.rollout.idle_steps(name) for name, x in self._succession.learning.items())
         step = bytes_of(sides[0].games.observations) // len(sides[0].number)
         machine = self.placement.machine
         return not (idle and machine.for_gpu and step * machine.members > _BOUND_BY_BYTES)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.batching import if_any, map_batches, take
+from popmarl.batching import CPU_ROWS, if_any, map_batches, take
 from popmarl.league import fixtures
 from popmarl.league.fixtures import RANDOM, Fixtures, Results, Standings
 from popmarl.league.league import League, LeagueState
@@ -66,9 +66,9 @@ class Trials:
     ) -> dict[str, Results]:
         """The lists are joined, so that the games are compiled once."""
         joined: Fixtures = jax.tree.map(lambda *x: jnp.concatenate(x), *lists.values())
-        rows = self.evaluation.games * max(seat.team.size for seat in self.match.seats)
         results = self.placement.share_out(
-            lambda pairs: map_batches(lambda pair: self._play(state, pair, key), pairs, rows),
+            # A CPU takes one pair at a time, which compiles sooner and is nearly as fast.
+            lambda pairs: map_batches(lambda pair: self._play(state, pair, key), pairs, CPU_ROWS),
             joined,
         )
         split, start = {}, 0

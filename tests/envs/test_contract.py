@@ -5,7 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from popmarl import Box, UserError, check_env, make_env
+from popmarl import Box, Timing, UserError, check_env, make_env
+from popmarl.envs.classic.cartpole import CartPole
+from popmarl.envs.timing import timing_of
 from popmarl.runs.components import ENVS
 from tests.toys import Duel, Errand, Relay, Ticker, Tug
 
@@ -72,3 +74,25 @@ def test_continuous_actions_need_one_axis_and_finite_bounds(actions):
     teams = (dataclasses.replace(Tug.teams[0], actions=actions), Tug.teams[1])
     with pytest.raises(UserError, match="one axis and finite bounds"):
         check_env(type("Broken", (Tug,), {"teams": teams})())
+
+
+@pytest.mark.parametrize(
+    ("game", "promise"),
+    [
+        (Ticker, {"exact_steps": 4}),
+        (Ticker, {"exact_steps": 6}),
+        (Ticker, {"time_limit": 6}),
+        (Ticker, {"time_limit": None}),
+        (Relay, {"stays_active": True}),
+        (Ticker, {"waits": {"player": 1}}),
+        (Ticker, {"waits": {"nobody": 1}}),
+    ],
+)
+def test_a_false_promise_is_caught(game, promise):
+    with pytest.raises(UserError, match=f"timing.{min(promise)}"):
+        check_env(type("Boasting", (game,), {"timing": Timing(**promise)})(), steps=9)
+
+
+def test_a_subclass_that_changes_the_rules_inherits_no_promise():
+    assert timing_of(type("Renamed", (CartPole,), {})()).stays_active
+    assert timing_of(type("Changed", (CartPole,), {"step": None})()) == Timing()

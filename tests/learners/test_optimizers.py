@@ -1,13 +1,17 @@
 import dataclasses
 
+import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 from popmarl import Clock, configure
-from popmarl.learners.optimizers import Fitted, shortened
+from popmarl.batching import by_name
+from popmarl.learners.optimizers import Fitted, Muon, shortened
 from popmarl.learners.schedules import learning_rate
 from popmarl.runs.components import OPTIMIZERS
+from tests.machines import MACHINES, on
 
 GRADS = np.random.default_rng(0).normal(0, 0.02, (6, 5, 3)).astype(np.float32)
 
@@ -35,6 +39,21 @@ def test_every_option_changes_the_steps(made):
     for field in dataclasses.fields(made):
         changed = made(**{field.name: True if field.type is bool else 0.5})
         assert not np.allclose(descended(changed), usual, atol=1e-4), field.name
+
+
+@pytest.mark.parametrize("machine", MACHINES)
+def test_muon_steps_as_optaxs_does_and_keeps_its_state_under_the_same_names(machine):
+    shapes = {"tall": (13, 5), "wide": (4, 11), "square": (7, 7), "large": (3, 900), "bias": (5,)}
+    random = np.random.default_rng(0)
+    grads = {name: random.normal(size=(3, *x)).astype(np.float32) for name, x in shapes.items()}
+
+    def steps(optimizer):
+        start = Fitted.start(optimizer, {name: jnp.ones(x) for name, x in shapes.items()})
+        return jax.lax.scan(lambda x, grad: (x.descend(optimizer, grad, 0.1), ()), start, grads)[0]
+
+    found = by_name(on(machine, lambda: steps(Muon(weight_decay=0.1))))
+    expected = by_name(steps(optax.contrib.muon(1.0, weight_decay=0.1)))
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-4), found, expected)
 
 
 def test_a_gradient_is_shortened_only_if_it_is_too_long():

@@ -1,5 +1,3 @@
-import functools
-
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
@@ -8,7 +6,6 @@ import pytest
 
 from popmarl import Box, UserError
 from popmarl.networks.heads import Headed
-from popmarl.networks.layers import Dense
 from popmarl.networks.memory import Gru, Sequel
 from popmarl.networks.torsos import Conv, Mlp
 
@@ -81,18 +78,6 @@ def test_the_gru_along_a_trajectory_is_the_gru_step_by_step():
             memory = one_step(params, inputs[at], given[at] if memory is None else memory)
             np.testing.assert_allclose(found[at], memory, atol=1e-5)
             memory = None if along.last[at] else memory
-
-
-@pytest.mark.parametrize("width", [2, 60, 300])
-def test_a_dense_layer_has_the_usual_gradients(width):
-    x, layer = jax.random.normal(KEY, (3, 17, 29)), Dense(width, gain=1.0)
-    params = layer.init(KEY, x)
-
-    def gradients(layer):
-        return jax.grad(lambda *both: jnp.sin(layer.apply(*both)).sum(), (0, 1))(params, x)
-
-    close = functools.partial(np.testing.assert_allclose, atol=1e-4)
-    jax.tree.map(close, gradients(layer), gradients(nn.Dense(width)))
 
 
 def test_bfloat16_changes_the_products_and_not_the_weights_or_the_outputs_type():

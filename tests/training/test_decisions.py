@@ -1,10 +1,14 @@
+import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from popmarl import Choice, Observation
-from popmarl.training.decisions import decision, follow
+from popmarl.batching import take
+from popmarl.training.decisions import decision, follow, follow_all
+from tests.machines import on
 
 steps = st.tuples(st.booleans(), st.integers(-9, 9), st.sampled_from([None, None, "end", "limit"]))
 
@@ -32,3 +36,27 @@ def test_each_decision_gets_the_rewards_until_the_next_one_or_the_end(script):
         total, ending = sum(r for _, r, _ in script[start : end + 1]), script[end][2]
         expected.append([start, 100 + start, total, ending != "end", ending is not None, end + 1])
     assert found == expected
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_many_steps_at_once_give_the_transitions_of_one_after_another(seed):
+    random, shape = np.random.default_rng(seed), (19, 7, 3)
+    views, active = random.normal(size=(*shape, 2)), random.random(shape) < 0.4
+    seen = Observation(views.astype(np.float32), None, active)
+    ended = random.random(shape[:2]) < 0.2
+    made = decision(seen, seen.view[..., 0], Choice(random.integers(9, size=shape, dtype=np.int32)))
+    held = take(made, 0)._replace(reward=seen.view[0, ..., 1])
+    terminated = ended[..., None] & (random.random(shape) < 0.5)
+    now, later = slice(1, -1), slice(2, None)
+    facts = (
+        take(made, now),
+        seen.view[now, ..., 1],
+        take(seen, later),
+        terminated[now],
+        ended[now],
+    )
+
+    expected = jax.lax.scan(lambda held, step: follow(held, *step), held, facts)
+    assert 50 < expected[1].valid.sum() < 200
+    found = on("gpu", follow_all, held, *facts)
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=1e-5), found, expected)

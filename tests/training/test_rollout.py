@@ -8,10 +8,9 @@ from tests.toys import Counter, Errand, Relay, Ticker
 
 def play(env, length, *shaping_weight):
     rollout = Rollout(env, Seat(env.teams[0], Counter()), None, None, num_envs=3, length=length)
-    policy = np.int32(2)
-    return jax.jit(rollout.play)(
-        rollout.init(policy, None), policy, jax.random.key(0), *shaping_weight
-    )
+    games = rollout.init(policy := np.int32(2), None)
+    drawn = rollout.draw(games, jax.random.key(0))
+    return jax.jit(rollout.play)(games, policy, drawn, *shaping_weight)
 
 
 def test_the_learner_gets_the_observation_from_before_the_reset():

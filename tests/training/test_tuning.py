@@ -1,7 +1,11 @@
 """The two tunings are two layouts of the same work."""
 
 import dataclasses
+import os
 import re
+import subprocess
+import sys
+from pathlib import Path
 from unittest import mock
 
 import jax
@@ -12,9 +16,13 @@ import pytest
 import popmarl
 from popmarl import Timing, configure
 from popmarl.batching import by_name, is_key
+from popmarl.learners.passes import values_along
 from popmarl.runs import assembly
+from popmarl.runs import scores as evaluating
 from popmarl.runs.assembly import make_rounds
-from tests.toys import SMALL_PPO, Duel, Errand, Relay, Ticker, Tug, duel
+from popmarl.tuning import tracing_for
+from tests.machines import CPU, GPU, on
+from tests.toys import SMALL_PPO, Counter, Duel, Errand, Relay, Ticker, Tug, duel
 from tests.training.playing import play
 
 NET = {"network": {"hidden": [13, 7]}, "num_envs": 8}
@@ -65,6 +73,7 @@ def assert_agree(found, expected):
         slow("games/kuhn_poker", PPO, PANEL | {"matchmaking": "nash", "groups": 2}),
         slow("games/matrix", PPO, LEAGUE | {"symmetric": True, "groups": 2}),
         slow(QUADRANT, PPO | {"optimizer": "adam"}, PANEL),
+        slow(QUADRANT | {"seekers": 1}, PPO | {"optimizer": "adam", "memory": 5}, LEAGUE),
         slow(QUADRANT, PPO | {"optimizer": "adam", "rollout_length": 5, "memory": 5}, LEAGUE),
     ],
     ids=lambda x: x.get("name", "") if isinstance(x, dict) else getattr(x, "__name__", x),
@@ -170,3 +179,52 @@ def test_a_games_true_promises_change_no_result(length):
     )
     assert_agree(found[1], expected[1])
     assert_agree(found[0].members["player"].learner, expected[0].members["player"].learner)
+
+
+def test_evaluation_gives_the_same_scores(tmp_path):
+    config = configure(env=Duel, learner=Counter, population=3, steps=72, log={"progress": False})
+    run = popmarl.train(configure(config, league=LEAGUE), tmp_path)
+    scores = []
+    for machine in (GPU, CPU):
+        with tracing_for(machine), mock.patch.object(evaluating, "_MAX_TABLES", 2):
+            scores.append(run.evaluate(episodes=50, against="random", max_steps=6))
+    assert scores[1]["capped"] > 0
+    assert_agree(*(jax.tree.map(np.asarray, x) for x in scores))
+
+
+def test_a_critic_that_would_not_fit_takes_the_rollout_in_stretches():
+    views = np.arange(12 * 50, dtype=np.float32).reshape(12, 50)
+    shapes = []
+
+    def critic(views):
+        shapes.append(views.shape)
+        return 2 * views
+
+    assert np.array_equal(
+        on("crowded gpu", lambda: values_along(critic, (views,), views)), 2 * views
+    )
+    assert shapes == [(2, 50)]
+
+
+@pytest.mark.parametrize(
+    ("call", "preallocates"),
+    [
+        ("evaluate('classic/cartpole')", False),
+        ("load(RUN)", False),
+        ("load_policy(POLICY)", False),
+        ("cli.app(['train', 'breakout', '--dry-run'])", False),
+        ("train(popmarl.configure('breakout'), OUT)", True),
+    ],
+)
+def test_only_training_reserves_a_gpus_memory_as_jax_starts(call, preallocates, tmp_path):
+    samples = Path(__file__).parents[1] / "formats/1"
+    script = f"""
+import os, popmarl, popmarl.cli
+from jax._src import xla_bridge
+xla_bridge.backends = lambda: os._exit(10 + (os.getenv("XLA_PYTHON_CLIENT_PREALLOCATE") != "false"))
+RUN, POLICY, OUT = {[str(x) for x in (samples / "run", samples / "policy.safetensors", tmp_path)]}
+popmarl.{call}
+popmarl.runs.devices.jax.devices()
+"""
+    clean = {name: x for name, x in os.environ.items() if "PREALLOCATE" not in name}
+    assert subprocess.run([sys.executable, "-c", script], env=clean).returncode == 10 + preallocates

@@ -82,6 +82,8 @@ class Quadrant(HideAndSeek):
     def views(self, state: State, side: int) -> tuple[Array, Array]:
         return quadrant_views.team_views(self.rules, state, side)
 
+    timing = HideAndSeek.timing  # this map's own reset keeps those promises
+
     def reset(self, key: Array) -> State:
         board, room = self.rules.board, jnp.int32(self.room)
         counts = (self.boxes, self.ramps, self.hiders, self.seekers)

@@ -123,6 +123,8 @@ class Rooms(HideAndSeek):
     def views(self, state: State, side: int) -> tuple[Array, Array]:
         return rooms_views.team_views(self.rules, state, side)
 
+    timing = HideAndSeek.timing  # this map's own reset keeps those promises
+
     def reset(self, key: Array) -> State:
         rules = self.rules
         count_key, wall_key, place_key, facing_key = jax.random.split(key, 4)

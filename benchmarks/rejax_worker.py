@@ -85,16 +85,21 @@ def training(name: str, members: int) -> tuple[Callable[[], Any], Callable[[Any,
 
     if members == 1:
         return lambda: first(key), train, steps
-    axes = jax.tree.map_with_path(
-        lambda path, _: None if jax.tree_util.keystr(path).endswith(COUNTERS) else 0,
-        jax.eval_shape(first, key),
-    )
+
+    def axes(states: Any) -> Any:
+        """Each call of `init_state` makes a class of its own, so these are never shared."""
+        return jax.tree.map_with_path(
+            lambda path, _: None if jax.tree_util.keystr(path).endswith(COUNTERS) else 0, states
+        )
 
     def start() -> Any:
         states = jax.vmap(first)(jax.random.split(key, members))
-        return jax.tree.map(lambda x, axis: x[0] if axis is None else x, states, axes)
+        return jax.tree.map(lambda x, axis: x[0] if axis is None else x, states, axes(states))
 
-    return start, jax.vmap(train, (axes, None), axes), steps
+    def train_all(states: Any, rounds: int) -> Any:
+        return jax.vmap(train, (axes(states), None), axes(states))(states, rounds)
+
+    return start, train_all, steps
 
 
 def prepare(name: str, members: int) -> Play:

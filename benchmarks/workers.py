@@ -22,6 +22,7 @@ def peers_python(packages: Sequence[str]) -> str:
         venv.create(_PEERS, with_pip=True, symlinks=True)
     installed = {package.name.replace("_", "-") for package in importlib.metadata.distributions()}
     extras = "".join(f"[{x}]" for x in ("cuda12", "cuda13") if f"jax-{x}-plugin" in installed)
+    extras = "" if first_device() == "cpu" else extras  # NVIDIA's libraries take gigabytes
     jax = f"jax{extras}=={importlib.metadata.version('jax')}"
     subprocess.run([python, "-m", "pip", "install", "--quiet", jax, *packages], check=True)
     return str(python)

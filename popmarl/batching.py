@@ -16,14 +16,13 @@ from popmarl.tuning import for_gpu, machine, outweighs_a_launch
 T = TypeVar("T")
 
 CPU_ROWS = 512  # enough for a matrix product to reach full speed, few enough to stay in cache
-_ROW = 1024
+_GPU_BYTES = 1 << 32  # enough that launching kernels costs little beside moving them
+_ROW = 1024  # numbers, which one block of a GPU's threads sums
 _LARGE_BYTES = 1 << 22  # of one item's largest array
 
 
 def cpu_batch(count: int, rows_each: int) -> int:
-    """How many of `count` items to take at once: a divisor on a CPU, and elsewhere all."""
-    if for_gpu():
-        return count
+    """How many of `count` items to take at once: a divisor that fits a CPU's cache."""
     return max(n for n in divisors(count) if n == 1 or n * rows_each <= CPU_ROWS)
 
 
@@ -32,17 +31,26 @@ def is_large(items: Tree) -> bool:
     return any(bytes_of(x) // x.shape[0] > _LARGE_BYTES for x in jax.tree.leaves(items))
 
 
-def items_at_once(items: Tree, count: int, rows_each: int) -> int:
-    """Taking turns copies each item out and back, so large ones go all at once."""
-    return count if is_large(items) else cpu_batch(count, rows_each)
+def items_at_once(items: Tree, count: int, rows_each: int, bytes_each: int = 0) -> int:
+    """Taking turns copies each item out and back, so large ones go all at once.
+
+    A GPU takes turns only to save memory, where the work on each item fills `bytes_each`.
+    """
+    if is_large(items):
+        return count
+    if for_gpu():
+        return max(n for n in divisors(count) if n == 1 or n * bytes_each <= _GPU_BYTES)
+    return cpu_batch(count, rows_each)
 
 
-def map_batches(function: Callable[[Tree], T], items: Tree, rows_each: int) -> T:
+def map_batches(
+    function: Callable[[Tree], T], items: Tree, rows_each: int, bytes_each: int = 0
+) -> T:
     """`vmap(function)(items)`, taking only some items at once."""
     count = len(jax.tree.leaves(items)[0])
     if count == 1:
         return tile(function(take(items, 0)), 1)
-    at_once = items_at_once(items, count, rows_each)
+    at_once = items_at_once(items, count, rows_each, bytes_each)
     if at_once == count:
         return jax.vmap(function)(items)
     mapped: T = jax.lax.map(function, items, batch_size=at_once if at_once > 1 else None)

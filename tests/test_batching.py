@@ -2,7 +2,9 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from popmarl.batching import CPU_ROWS, if_any, map_batches
+from popmarl.batching import CPU_ROWS, if_any, items_at_once, map_batches
+from popmarl.tuning import tracing_for
+from tests.machines import GPU
 
 
 @pytest.mark.parametrize(("flags", "ran"), [([[0, 0], [0, 0]], 0), ([[0, 0], [0, 1]], 1)])
@@ -15,3 +17,10 @@ def test_if_any_is_one_branch_for_all_of_a_nested_vmap(flags, ran):
 @pytest.mark.parametrize("rows", [1, CPU_ROWS // 3, 2 * CPU_ROWS])
 def test_map_batches_keeps_the_order_for_any_batch(rows):
     assert map_batches(jnp.square, jnp.arange(6), rows).tolist() == [0, 1, 4, 9, 16, 25]
+
+
+def test_a_gpu_takes_all_members_at_once_unless_they_would_fill_its_memory():
+    with tracing_for(GPU):
+        assert items_at_once(jnp.zeros(12), 12, rows_each=10**6, bytes_each=10**6) == 12
+        assert items_at_once(jnp.zeros(12), 12, rows_each=1, bytes_each=10**9) == 4
+        assert items_at_once(jnp.zeros(12), 12, rows_each=1, bytes_each=10**10) == 1

@@ -41,7 +41,7 @@ def _on_gpu(x: Array, kernel: Array, bias: Array) -> Array:
     (inputs, outputs), rows = kernel.shape, x.size // x.shape[-1]
     if inputs <= _NARROW:
         return _of_few_inputs(x.astype(kernel.dtype), kernel, bias)
-    if outputs == 1 or (outputs <= _NARROW and outweighs_a_launch(x.size)):
+    if outputs <= 2 or (outputs <= _NARROW and outweighs_a_launch(x.size)):
         x = x.astype(kernel.dtype)
         return jnp.stack([(x * column).sum(-1) for column in kernel.T], -1) + bias
 

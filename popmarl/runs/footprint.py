@@ -50,7 +50,7 @@ def footprint(rounds: Rounds, shapes: State, per_device: int) -> Footprint:
         if isinstance(population, Population):
             # Each step leaves a decision and the observation after it.
             step = bytes_of((members.games.held, members.games.observations[team]))
-            at_once = items_at_once(members, per_device, population.rows)
+            at_once = items_at_once(members, per_device, *population.sizes)
             parts["rollout"] += step // len(members.number) * population.rollout.length * at_once
     parts["archive"] += shared  # as it is rewritten, with the policies from the other devices
     return Footprint(dict(parts), stored)

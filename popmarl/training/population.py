@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from popmarl import loops
-from popmarl.batching import all_finite, map_batches, one_by_one, select, take, zeros_of
+from popmarl.batching import all_finite, bytes_of, map_batches, one_by_one, select, take, zeros_of
 from popmarl.envs.either_seat import GivenSeat, exchange
 from popmarl.experience import Clock, Tree
 from popmarl.hyperparameters import deal, varying
@@ -114,9 +114,17 @@ class Population(_Side):
     pbt: Pbt | None
 
     @property
-    def rows(self) -> int:
-        """Of a member's matrix products, between the few of acting and the many of learning."""
-        return self.rollout.num_envs * self.team.size * min(self.rollout.length, _STEPS_AT_ONCE)
+    def sizes(self) -> tuple[int, int]:
+        """What decides how many members a device takes at once.
+
+        These are the rows of a member's products, between the few of acting and the many of
+        learning, and the bytes of the views that it learns from in an update.
+        """
+        rollout = self.rollout
+        agents = rollout.num_envs * self.team.size
+        steps = rollout.length - rollout.idle_steps(self.team.name)
+        seen = bytes_of(jax.eval_shape(self.team.blank_observation))
+        return agents * min(rollout.length, _STEPS_AT_ONCE), agents * steps * seen
 
     def init(self, number: Array, root_key: Array, rival_policy: Tree) -> Member:
         own_key, hyper_key, learner_key = self._keys(root_key, number)
@@ -138,7 +146,7 @@ class Population(_Side):
         """A round for each of a device's members: draw opponents, then play and learn."""
         before, ready, keys = self._begin(members, standing, now)
         trained = map_batches(
-            lambda one: self._train(one[0], one[1], now), (ready, keys), self.rows
+            lambda one: self._train(one[0], one[1], now), (ready, keys), *self.sizes
         )
         return self._end(before, *trained, standing)
 
@@ -168,7 +176,7 @@ class Population(_Side):
             rollout = replace(self.rollout, env=GivenSeat(self.rollout.env, is_second))
             return replace(self, rollout=rollout)._train(member, key, now)
 
-        trained = map_batches(train, (*everyone, jnp.arange(2 * count) >= count), self.rows)
+        trained = map_batches(train, (*everyone, jnp.arange(2 * count) >= count), *self.sizes)
         first, (second, tallies) = take(trained, slice(count)), take(trained, slice(count, None))
         return [
             self._end(before[0], *first, standing),

@@ -50,6 +50,12 @@ def test_a_stored_policy_acts_as_its_weights_say(version):
     assert np.array_equal(policy.act(views, jax.random.key(0), greedy=True)[0], expected)
 
 
+def test_a_command_that_now_leaves_the_precision_open_still_continues_its_older_run(tmp_path):
+    path = shutil.copytree(SAMPLES / "1/run", tmp_path / "run")
+    config = popmarl.configure(path / "config.toml", learner={"network.dtype": "auto"})
+    assert popmarl.train(config, path, resume=True).config.learner.built.network.dtype == "float32"
+
+
 def test_an_older_run_takes_the_new_format_once_its_settings_are_written_anew(tmp_path):
     path = shutil.copytree(SAMPLES / "1/run", tmp_path / "run")
     run = popmarl.train(popmarl.configure(path / "config.toml"), path, resume=True)

@@ -25,8 +25,10 @@ class _InPlay:
 
 def in_play(env: Env) -> Env:
     """The same game. Each rule is traced only once, and its products are exact."""
-    return cast(Env, env if isinstance(env, _InPlay) else _InPlay(env))
+    return cast(Env, _InPlay(env))
 
 
 def _traced_once(rule: Callable[..., Any]) -> Callable[..., Any]:
-    return exact("environment")(jax.jit(lambda *arguments: rule(*arguments)))
+    """The outer `exact` gives every caller the same context, and the inner names the stage."""
+    stage = exact("environment")
+    return stage(jax.jit(stage(lambda *arguments: rule(*arguments))))

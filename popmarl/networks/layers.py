@@ -1,4 +1,4 @@
-"""A dense layer, and the patches that make a convolution one. Both are arranged for speed."""
+"""A dense layer, pooling, and the patches that make a convolution a dense layer, for speed."""
 
 import itertools
 from typing import Any
@@ -31,7 +31,8 @@ class Dense(nn.Module):
         if self.is_initializing():  # `param` would trace `first` at every call, to check its shape
             self.param("kernel", first, (x.shape[-1], self.width), jnp.float32)
             self.param("bias", nn.initializers.zeros, (self.width,), jnp.float32)
-        kernel, bias = (self.get_variable("params", name) for name in ("kernel", "bias"))
+        kernel: Array = self.get_variable("params", "kernel")
+        bias: Array = self.get_variable("params", "bias")
         layer = _on_gpu if for_gpu() else _on_cpu
         return layer(x, kernel.astype(self.dtype), bias.astype(self.dtype))
 

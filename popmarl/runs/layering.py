@@ -8,7 +8,7 @@ import numpy as np
 
 from popmarl.errors import UserError
 from popmarl.hyperparameters import FORMS
-from popmarl.runs.components import PARTS, as_table, label
+from popmarl.runs.components import PARTS, as_table, is_users_code, label
 from popmarl.runs.sources import MAX_DEPTH, Table
 
 _LEARNERS = ("learner", "teams.*.learner")
@@ -84,6 +84,8 @@ def _surviving(old: Mapping[str, Any], new: Mapping[str, Any], path: str) -> Map
     selector = selector_at(path)
     if selector in old and label(new.get(selector, old[selector])) != label(old[selector]):
         return {}  # the options of another component
+    if selector not in old and selector in new and is_users_code(label(new[selector])):
+        return {key: x for key, x in old.items() if (key, x) != ("dtype", "auto")}  # only for ours
     if new.keys() & FORMS:
         return {}  # another way to spread a hyperparameter
     if path == "log" and "points" in new:

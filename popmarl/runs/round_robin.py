@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from popmarl.batching import map_batches, take
+from popmarl.envs.in_play import in_play
 from popmarl.envs.protocol import Env
 from popmarl.experience import Tree
 from popmarl.runs.players import Policy, batches
@@ -26,7 +27,7 @@ def outcomes(
     found = np.zeros((len(rows), len(columns), episodes), np.float32)
     for first, row_places, row_params in batches(rows):
         for second, places, params in batches(columns):
-            play = jax.jit(functools.partial(_against_all, Match(env, (first, second))))
+            play = jax.jit(functools.partial(_against_all, Match(in_play(env), (first, second))))
             for index, row in enumerate(row_places):
                 found[row, places] = play(take(row_params, index), (params, np.array(places)), keys)
     return found

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from popmarl.batching import map_batches, take
+from popmarl.envs.in_play import in_play
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError
 from popmarl.experience import Tree
@@ -90,7 +91,7 @@ def _without_diverged(lineup: Lineup) -> Lineup:
 
 
 def make_match(env: Env, lineup: Lineup, greedy: bool | None) -> Match:
-    return Match(env, [seat(lineup[team.name][0], team, greedy) for team in env.teams])
+    return Match(in_play(env), [seat(lineup[team.name][0], team, greedy) for team in env.teams])
 
 
 def _pairings(members: int, rivals: int, episodes: int) -> Iterator[tuple[int, int, int]]:

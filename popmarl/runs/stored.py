@@ -118,7 +118,8 @@ def require_own(folder: Folder, config: Config) -> Table:
 def repeated(folder: Folder, config: Config) -> Config:
     """The settings to continue a run with, which must be its own.
 
-    A frozen team's learner was read from its source, which may be gone by now.
+    A frozen team's learner was read from its source, which may be gone by now. A network whose
+    `dtype` is "auto" keeps the one that the run has.
     """
     stored = folder.settings()
     learners = {
@@ -129,6 +130,9 @@ def repeated(folder: Folder, config: Config) -> Config:
     }
     if learners and not users_code(learners):
         config = resolve(to_table(config, with_code=True), learners)
+    found = _differences(stored, config)
+    if kept := {key: was for key, was, now in found if key.endswith(".dtype") and now == "auto"}:
+        config = resolve(to_table(config, with_code=True), kept)
     for key, was, now in _differences(stored, config):
         raise UserError(
             f"{folder.path} was trained with {key} = {was!r}, not {now!r}. Repeat its settings, "

@@ -1,6 +1,7 @@
 """Whole episodes between fixed policies. Nothing is reset, so short episodes get no extra say."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -9,7 +10,6 @@ from jax import Array
 
 from popmarl import loops
 from popmarl.batching import select
-from popmarl.envs.in_play import in_play
 from popmarl.envs.protocol import Env
 from popmarl.envs.timing import timing_of
 from popmarl.experience import Observation, Tree
@@ -35,11 +35,12 @@ class Move(NamedTuple):
     rewards: dict[str, Array]
 
 
+@dataclass(frozen=True, eq=False)
 class Match:
     """A player on each of the environment's teams. Policies come in the order of the seats."""
 
-    def __init__(self, env: Env, seats: Sequence[Seat]) -> None:
-        self.env, self.seats = in_play(env), seats
+    env: Env  # as `in_play` gives it
+    seats: Sequence[Seat]
 
     def start(self, key: Array) -> Game:
         memory = {seat.team.name: seat.blank_memory() for seat in self.seats}

@@ -4,6 +4,7 @@ import functools
 import re
 from pathlib import Path
 
+import flax.linen as nn
 import numpy as np
 import optax
 import pytest
@@ -88,7 +89,8 @@ def test_a_true_in_a_file_is_read_and_text_is_left_alone(text):
 
 
 def test_an_environment_alone_gets_the_learner_settings_that_learn_it():
-    assert typed("env.name=hide_and_seek/quadrant", None).learner == typed("").learner
+    alone = typed("env.name=hide_and_seek/quadrant learner.network.dtype=auto", None)
+    assert alone.learner == typed("").learner
 
 
 def test_a_team_differs_only_in_what_it_sets():
@@ -152,8 +154,18 @@ def test_a_teams_network_and_optimiser_start_from_the_shared_ones_only_if_they_a
     own = "teams.seekers.learner.optimizer=adam teams.seekers.learner.network.activation=tanh"
     config = typed(f"{shared} {own}")
     seekers = learners(config)["seekers"]
-    assert (seekers.optimizer, seekers.network) == (Adam(), Mlp((8,), "tanh"))
+    assert (seekers.optimizer, seekers.network) == (Adam(), Mlp((8,), "tanh", "auto"))
     assert learners(typed("learner.network.hidden=[9]", config))["seekers"].network.hidden == (9,)
+
+
+def own_torso():
+    return nn.Dense(5)
+
+
+def test_a_users_network_can_replace_a_presets_whose_precision_is_automatic():
+    assert configure("hide-and-seek").learner.built.network.dtype == "auto"
+    own = configure("hide-and-seek", learner={"network": own_torso})
+    assert own.learner.built.network.features == 5
 
 
 class Subclass(DQN):

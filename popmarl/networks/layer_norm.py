@@ -1,4 +1,4 @@
-"""Layer normalisation (Ba, Kiros and Hinton, 2016), with a gradient that takes few passes."""
+"""Layer normalisation (Ba, Kiros and Hinton, 2016), whose gradient a GPU takes in few passes."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +13,13 @@ from popmarl.tuning import for_gpu
 _EPSILON = 1e-6
 
 
-class LayerNorm(nn.Module):
+def normalised(x: Array) -> Array:
     """Each row, brought to mean 0 and variance 1, and then scaled and shifted."""
+    return (LayerNorm if for_gpu() else nn.LayerNorm)()(x)
+
+
+class LayerNorm(nn.Module):
+    """Flax's, with the same name and weights."""
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
@@ -51,9 +56,7 @@ def _backwards(saved: Any, slope: Array) -> tuple[Array, ...]:
 
 
 def _both_sums(x: Array, y: Array, axes: tuple[int, ...]) -> tuple[Array, ...]:
-    """On a GPU, in one kernel."""
-    if not for_gpu():
-        return x.sum(axes), y.sum(axes)
+    """In one kernel."""
     return tuple(jax.lax.reduce((x, y), (0.0, 0.0), lambda a, b: (a[0] + b[0], a[1] + b[1]), axes))
 
 

@@ -45,7 +45,16 @@ def scan(step: Callable[[T, Tree], tuple[T, Tree]], carry: T, items: Tree) -> tu
 
 
 def repeat(step: Callable[[T], T], carry: T, times: int) -> T:
-    return scan(lambda carry, _: (step(carry), None), carry, jnp.arange(times))[0]
+    """So many turns of `step`. On a GPU, each writes all of its small arrays as one."""
+    if not for_gpu():
+        return jax.lax.scan(lambda x, _: (step(x), None), carry, length=times)[0]
+    packing = _Packing(carry)
+
+    def turn(packed: Tree, _: None) -> tuple[Tree, None]:
+        return packing.pack(step(packing.unpack(*packed))), None
+
+    ended: T = packing.unpack(*jax.lax.scan(turn, packing.pack(carry), length=times)[0])
+    return ended
 
 
 def while_any(goes_on: Callable[[T], Array], step: Callable[[T], T], carry: T) -> T:
@@ -109,10 +118,14 @@ def recurrence(added: Array, kept: Array, reverse: bool = False) -> Array:
     A GPU doubles the stretch of time that each entry covers until it covers all of it, and so
     needs about log₂ of the steps.
     """
+
+    def share(kept: Array, x: Array) -> Array:
+        return jnp.where(kept == 0, 0.0, kept * x)  # nothing is kept, not even of a NaN
+
     if not for_gpu():
 
         def advance(x: Array, step: tuple[Array, Array]) -> tuple[Array, Array]:
-            x = step[0] + step[1] * x
+            x = step[0] + share(step[1], x)
             return x, x
 
         return jax.lax.scan(advance, jnp.zeros_like(added[0]), (added, kept), reverse=reverse)[1]
@@ -122,7 +135,8 @@ def recurrence(added: Array, kept: Array, reverse: bool = False) -> Array:
         return jax.lax.pad(x, jnp.zeros((), x.dtype), [shift] + [(0, 0, 0)] * (x.ndim - 1))
 
     for doubling in range((len(added) - 1).bit_length()):
-        added, kept = added + kept * before(added, 2**doubling), kept * before(kept, 2**doubling)
+        added = added + share(kept, before(added, 2**doubling))
+        kept = kept * before(kept, 2**doubling)
     return added
 
 

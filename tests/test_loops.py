@@ -5,7 +5,8 @@ import pytest
 
 from popmarl import loops
 from popmarl.batching import sum_of_squares
-from tests.machines import MACHINES, on
+from popmarl.tuning import tracing_for
+from tests.machines import GPU, MACHINES, on
 
 START = {
     "count": jnp.int32(-3),
@@ -51,6 +52,20 @@ def test_a_recurrence_follows_its_equation(machine, steps, reverse):
         x = expected[time] = added[time] + kept[time] * x
     found = on(machine, lambda: loops.recurrence(added, kept, reverse))
     np.testing.assert_allclose(found, expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("machine", ["cpu", "gpu"])
+def test_a_recurrence_that_keeps_nothing_forgets_a_nan(machine):
+    added, kept = jnp.array([jnp.nan, 1, 1, 1]), jnp.array([1.0, 0, 1, 1])
+    assert on(machine, loops.recurrence, added, kept)[1:].tolist() == [1, 2, 3]
+
+
+def test_repeating_a_step_keeps_no_history():
+    with tracing_for(GPU):
+        repeated = jax.jit(lambda x: loops.repeat(lambda x: x + 1, x, 5000)).lower(jnp.zeros(100))
+    program = repeated.compile()
+    assert program.memory_analysis().temp_size_in_bytes < 5000
+    assert (program(jnp.zeros(100)) == 5000).all()
 
 
 @pytest.mark.parametrize("machine", ["cpu", "gpu"])

@@ -55,7 +55,9 @@ def discounted_sums(so_far: Array, steps: Trajectory, discount: Array) -> tuple[
     """
     reward = jnp.where(steps.valid, steps.reward, 0.0)
     goes_on = ~(steps.valid & steps.last)
-    added = jnp.concatenate([jnp.asarray(so_far)[None], goes_on * reward])
-    kept = jnp.concatenate([added[:1] * 0, goes_on * jnp.where(steps.valid, discount, 1.0)])
+    added = jnp.concatenate([jnp.asarray(so_far)[None], jnp.where(goes_on, reward, 0.0)])
+    kept = jnp.concatenate(
+        [jnp.zeros_like(added[:1]), goes_on * jnp.where(steps.valid, discount, 1.0)]
+    )
     sums = recurrence(added, kept)  # before each step, and after the last
     return sums[-1], discount * sums[:-1] + reward

@@ -119,7 +119,7 @@ class Replay(NamedTuple):
         self,
         learn: Callable[[T, Array], tuple[T, dict[str, Array]]],
         state: T,
-        times: int,
+        times: int | Array,
         key: Array,
         started: ArrayLike = True,
     ) -> tuple[T, dict[str, Array]]:
@@ -127,7 +127,7 @@ class Replay(NamedTuple):
 
         They are NaN while there is nothing to learn from.
         """
-        if for_gpu():  # which learns in any case, and until then throws the result away
+        if for_gpu() and isinstance(times, int):  # it learns anyway, and may drop the result
             keys = jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(times))
             learned, each = scan(learn, state, keys)
             state = select(jnp.asarray(started), learned, state)

@@ -11,7 +11,7 @@ from popmarl.hyperparameters import bounds
 from popmarl.league.league import League
 from popmarl.league.pbt import Pbt
 from popmarl.runs import devices
-from popmarl.runs.components import is_users_code
+from popmarl.runs.components import PARTS, is_users_code
 from popmarl.runs.config import Config, learner_setting, learners, players, round_steps, rounds_in
 from popmarl.training.acting import Seat
 from popmarl.training.evaluation import Match
@@ -65,9 +65,11 @@ def _are_twins(config: Config) -> bool:
         return False
     first, second = config.env.built.teams
     own, other = (learner_setting(config, team.name) for team in (first, second))
-    return (
-        replace(second, name=first.name) == first and own == other and not is_users_code(own.name)
-    )
+    if replace(second, name=first.name) != first or own != other or is_users_code(own.name):
+        return False
+    # Different objects of a user's, such as two networks of one class, can have the same label.
+    parts = [(own.options[part], other.options[part]) for part in PARTS if part in own.options]
+    return all(x.named is y.named for x, y in parts if is_users_code(x.name))
 
 
 def _league(config: Config) -> League:

@@ -14,6 +14,7 @@ from popmarl.batching import by_name, bytes_of, items_at_once
 from popmarl.errors import UserError
 from popmarl.training.population import Member, Population
 from popmarl.training.round import Rounds, State
+from popmarl.tuning import tracing_for
 
 _TO_LOWER = {  # for each part of the memory
     "parameters": "population or learner.network.hidden",
@@ -50,7 +51,8 @@ def footprint(rounds: Rounds, shapes: State, per_device: int) -> Footprint:
         if isinstance(population, Population):
             # Each step leaves a decision and the observation after it.
             step = bytes_of((members.games.held, members.games.observations[team]))
-            at_once = items_at_once(members, per_device, *population.sizes)
+            with tracing_for(rounds.placement.machine):
+                at_once = items_at_once(members, per_device, *population.sizes)
             parts["rollout"] += step // len(members.number) * population.rollout.length * at_once
     parts["archive"] += shared  # as it is rewritten, with the policies from the other devices
     return Footprint(dict(parts), stored)

@@ -12,7 +12,8 @@ import safetensors.numpy
 import popmarl
 from popmarl import UserError, configure, load_policy
 from popmarl.batching import by_name, take
-from popmarl.runs import checkpoints
+from popmarl.runs import checkpoints, policy_file
+from popmarl.runs.origins import origins
 from popmarl.runs.players import Policy
 from tests.runs.conftest import TINY
 from tests.toys import Duel, Habit, Pick
@@ -158,6 +159,13 @@ def test_a_file_that_is_damaged_newer_or_foreign_is_refused(file, tmp_path):
     safetensors.numpy.save_file({"weight": np.ones(3)}, out)
     with pytest.raises(UserError, match="holds no popmarl policy"):
         load_policy(out)
+
+
+def test_an_export_has_a_fixed_precision_and_fits_a_network_of_any(file, tiny_run):
+    assert tiny_run.config.learner.built.network.dtype == "auto"
+    assert policy_file.read_about(file)[1]["learner"]["network"]["dtype"] == "float32"
+    config = configure("hide-and-seek", teams={"hiders": {"init_from": "pretrained:fort"}})
+    assert origins(config, trust=False)["hiders"]
 
 
 def test_a_team_starts_from_a_file_or_a_snapshot(file, tiny_run):

@@ -23,6 +23,15 @@ def test_the_parts_are_what_a_count_by_hand_gives():
         assert needs.parts[part] == pytest.approx(2 * each, abs=200)  # the rest is counters
 
 
+def test_the_gpu_tuning_needs_room_for_all_members_rollouts_at_once():
+    needs = []
+    for tuning in ("cpu", "gpu"):
+        rounds = make_rounds(configure(env=Ticker, population=4, devices=1, tuning=tuning))
+        shapes = jax.eval_shape(rounds.init, jax.random.key(0))
+        needs.append(footprint.footprint(rounds, shapes, 4).parts["rollout"])
+    assert needs[1] / needs[0] == pytest.approx(4, rel=0.1)
+
+
 def test_a_checkpoint_is_about_as_large_as_foretold(duel_run):
     rounds = make_rounds(duel_run.config)
     needs = footprint.footprint(rounds, jax.eval_shape(rounds.init, jax.random.key(0)), 1)

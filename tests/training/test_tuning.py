@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 from unittest import mock
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,6 +18,7 @@ import popmarl
 from popmarl import Timing, configure
 from popmarl.batching import by_name, is_key
 from popmarl.learners.passes import values_along
+from popmarl.learners.replay import Replay
 from popmarl.runs import assembly
 from popmarl.runs import scores as evaluating
 from popmarl.runs.assembly import make_rounds
@@ -94,6 +96,24 @@ def test_twin_teams_in_one_program_learn_as_they_do_in_two(tuning):
     together = play(config, 3)
     with mock.patch.object(assembly, "_are_twins", return_value=False):
         assert_agree(together, play(config, 3))
+
+
+@pytest.mark.parametrize("widths", [(4, 4), (4, 8)])
+def test_teams_are_twins_only_with_the_very_same_network_of_a_users(widths):
+    networks = {width: nn.Dense(width) for width in widths}
+    teams = {
+        name: {"learner": {"network": networks[width]}}
+        for name, width in zip(("hiders", "seekers"), widths, strict=True)
+    }
+    rounds = make_rounds(configure(env=QUADRANT, learner=PPO, teams=teams))
+    state = jax.eval_shape(rounds.init, jax.random.key(0))
+    assert rounds.trains_together(state) == (len(networks) == 1)
+
+
+def test_a_gpu_rehearses_a_number_of_times_that_is_not_known_in_advance():
+    replay = Replay.empty(Ticker().teams[0], 100, 1, 1)
+    key = jax.random.key(0)
+    assert on("gpu", lambda n: replay.rehearse(lambda x, _: (x + 2, {}), 0, n, key)[0], 3) == 6
 
 
 def test_a_run_goes_on_under_the_other_tuning_as_it_would_have(tmp_path):

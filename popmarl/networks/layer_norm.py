@@ -13,7 +13,7 @@ from popmarl.tuning import for_gpu
 _EPSILON = 1e-6
 
 
-def normalised(x: Array) -> Array:
+def layer_normalised(x: Array) -> Array:
     """Each row, brought to mean 0 and variance 1, and then scaled and shifted."""
     return (LayerNorm if for_gpu() else nn.LayerNorm)()(x)
 

@@ -15,7 +15,7 @@ from pydantic import PlainValidator
 
 from popmarl.errors import UserError
 from popmarl.networks.attention import Attention
-from popmarl.networks.layer_norm import normalised
+from popmarl.networks.layer_norm import layer_normalised
 from popmarl.networks.layers import Dense, as_floats, for_layers, largest, patches
 from popmarl.settings import Count, require_divisor
 from popmarl.spaces import Box
@@ -58,7 +58,7 @@ class Mlp:
 
     def _layer(self, x: Array, width: int, layer_norm: bool) -> Array:
         x = Dense(width, _GAIN, self.computes_in)(x)
-        return _ACTIVATIONS[self.activation](normalised(x) if layer_norm else x)
+        return _ACTIVATIONS[self.activation](layer_normalised(x) if layer_norm else x)
 
 
 @dataclass(frozen=True)
@@ -135,4 +135,4 @@ def features(torso: Torso, views: Array, space: Box, layer_norm: bool = False) -
             f"The network turns views {list(views.shape)} into {list(jnp.shape(found))}. "
             "Make it give [batch, feature]."
         )
-    return normalised(found) if layer_norm else found
+    return layer_normalised(found) if layer_norm else found

@@ -19,7 +19,7 @@ from popmarl.experience import Observation, Tree
 from popmarl.learners.protocol import Player
 from popmarl.networks.torsos import Entity
 from popmarl.runs import files, policy_file
-from popmarl.runs.layering import overlay
+from popmarl.runs.layering import overlay_component
 from popmarl.runs.sources import Table
 from popmarl.runs.validation import require_key
 from popmarl.spaces import Team
@@ -57,12 +57,10 @@ class Policy:
         if not is_finite(self):
             raise UserError("This member has diverged, so its weights are useless. Name another.")
         path = files.destination(path, "policy.safetensors", replace=False)
-        about = self._about
-        if about["learner"].get("network", {}).get("dtype") == "auto":  # a file leaves nothing open
-            about = about | overlay(
-                {"learner": about["learner"]}, {"learner.network.dtype": "float32"}
-            )
-        policy_file.write(path, self.team, self.params, about)
+        learner = self._about["learner"]
+        if learner.get("network", {}).get("dtype") == "auto":  # a file leaves nothing open
+            learner = overlay_component(learner, {"network.dtype": "float32"})
+        policy_file.write(path, self.team, self.params, self._about | {"learner": learner})
         return path
 
     def __getstate__(self) -> dict[str, Any]:

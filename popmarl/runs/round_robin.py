@@ -23,11 +23,12 @@ def outcomes(
 
     Every pair plays the same episodes, so that equal players get equal results.
     """
+    env = in_play(env)
     keys = jax.random.split(jax.random.key(seed), episodes)
     found = np.zeros((len(rows), len(columns), episodes), np.float32)
     for first, row_places, row_params in batches(rows):
         for second, places, params in batches(columns):
-            play = jax.jit(functools.partial(_against_all, Match(in_play(env), (first, second))))
+            play = jax.jit(functools.partial(_against_all, Match(env, (first, second))))
             for index, row in enumerate(row_places):
                 found[row, places] = play(take(row_params, index), (params, np.array(places)), keys)
     return found

@@ -26,7 +26,8 @@ class ProgressBar(Callback):
     """One for all the seeds that train together, at first so many. It shows their means."""
 
     def __init__(self, console: Console, plan: Plan, seeds: int = 1) -> None:
-        self._console, self._statistics = console, statistic_names(plan.env)
+        self._console, minor = console, plan.env.minor_statistics
+        self._statistics = [name for name in statistic_names(plan.env) if name not in minor]
         self._total = plan.rounds * plan.round_steps
         self._members = plan.population * len(plan.learners)
         self._live = Live(console=console, auto_refresh=False)

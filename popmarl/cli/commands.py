@@ -148,18 +148,31 @@ def watch(
     words: EnvOptions = None,
     policy: PolicyOption = None,
     against: Against = None,
-    episodes: Annotated[int | None, typer.Option(help="How many to show.  [default: 4]")] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="How many to show.  [default: 4, or 1 in a strip]")
+    ] = None,
     seed: Seed = 0,
     greedy: Greedy = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="FILE.gif", help="By default a new watch.gif.")
+        Path | None,
+        typer.Option(
+            metavar="FILE",
+            help="A .gif, an .mp4, or a .png for a strip of frames. By default a new watch.gif.",
+        ),
+    ] = None,
+    size: Annotated[int | None, typer.Option(help="A frame's height, in pixels.")] = None,
+    speed: Annotated[
+        float | None, typer.Option(help="A multiple of the game's own pace.  [default: 1]")
+    ] = None,
+    frames: Annotated[
+        int | None, typer.Option(help="Of each episode, in a strip.  [default: 6]")
     ] = None,
     trust: Trust = False,
 ) -> None:
-    """Write a GIF of some games."""
+    """Draw some games: as a GIF, a video or a strip of frames."""
     target, words = _target_and_settings(target, words)
     options = _play_options(words, policy, against, episodes, seed, greedy, trust)
-    print(popmarl.watch(target, out, **options))
+    print(popmarl.watch(target, out, size=size, speed=speed, frames=frames, **options))
 
 
 @app.command(context_settings=_WITH_SETTINGS)
@@ -210,10 +223,18 @@ def report(
         Path | None,
         typer.Option(metavar="DIR", help="Also save each figure's numbers, in a new folder."),
     ] = None,
+    svg: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also save each figure as SVG, in a new folder."),
+    ] = None,
+    png: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Also save each figure as PNG, in a new folder."),
+    ] = None,
     trust: Trust = False,
 ) -> None:
     """Write a page on a run, or one that compares several."""
-    print(popmarl.report(*folders, out=out, trust=trust, csv=csv))
+    print(popmarl.report(*folders, out=out, trust=trust, csv=csv, svg=svg, png=png))
 
 
 @app.command()

@@ -18,7 +18,7 @@ from popmarl.hyperparameters import bounds, check_population
 from popmarl.learners.protocol import is_data_parallel
 from popmarl.spaces import Discrete, Team
 from popmarl.text_files import as_size
-from popmarl.training.acting import BASELINES, baseline_player
+from popmarl.training.acting import baseline_player, is_baseline
 from popmarl.training.round import steps_per_update
 
 _MAX_ROUNDS = 2**31 - 1
@@ -36,8 +36,8 @@ def check_seats(config: Config) -> None:
     for player in league.fixed:
         baseline_player(player, env)
     for name, team in config.teams.items():
-        if team.init_from in BASELINES:
-            baseline_player(team.init_from, env)
+        if is_baseline(team.init_from):
+            baseline_player(str(team.init_from), env)
             if not team.frozen:
                 raise UserError(
                     f"teams.{name}.init_from is {team.init_from}, which has no weights to train. "
@@ -54,7 +54,7 @@ def check_seats(config: Config) -> None:
 
 def check_together(config: Config) -> None:
     for team in config.env.built.teams:
-        if team.name not in config.teams or config.teams[team.name].init_from not in BASELINES:
+        if team.name not in config.teams or not is_baseline(config.teams[team.name].init_from):
             _require_fit(learner_setting(config, team.name), team)
     _check_sizes(config)
     _check_split(config)

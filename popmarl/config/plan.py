@@ -19,7 +19,7 @@ from popmarl.hyperparameters import amounts, bounds
 from popmarl.league.league import League
 from popmarl.league.pbt import Pbt
 from popmarl.learners.protocol import Learner, Player
-from popmarl.training.acting import BASELINES, baseline_player
+from popmarl.training.acting import baseline_player, is_baseline
 from popmarl.training.league_evaluation import EvaluationSettings
 from popmarl.training.round import steps_per_round
 from popmarl.tuning import Tuning
@@ -136,7 +136,7 @@ def round_steps(config: Config) -> int:
 
 def _player(config: Config, team: str) -> Player:
     who = config.teams.get(team, TeamSettings()).init_from
-    if who in BASELINES:
+    if is_baseline(who):
         return baseline_player(str(who), config.env.built)
     built: Player = learner_setting(config, team).built
     return built

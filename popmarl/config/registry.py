@@ -9,6 +9,7 @@ from popmarl.envs.classic.pendulum import Pendulum
 from popmarl.envs.games.kuhn_poker import KuhnPoker
 from popmarl.envs.games.matrix import Matrix, RockPaperScissors
 from popmarl.envs.gymnax_adapter import from_gymnax
+from popmarl.envs.hide_and_seek.courtyard import Courtyard
 from popmarl.envs.hide_and_seek.quadrant import Quadrant
 from popmarl.envs.hide_and_seek.rooms import Rooms
 from popmarl.envs.jaxmarl.making import from_jaxmarl
@@ -53,6 +54,7 @@ ENVS = Kind(
     {
         "hide_and_seek/quadrant": Quadrant,
         "hide_and_seek/rooms": Rooms,
+        "hide_and_seek/courtyard": Courtyard,
         "maxatar/asterix": Asterix,
         "maxatar/breakout": Breakout,
         "maxatar/freeway": Freeway,

@@ -15,7 +15,7 @@ from popmarl.errors import UserError, unknown
 from popmarl.field_types import Table
 from popmarl.learners.sac import SAC
 from popmarl.spaces import Box, Discrete
-from popmarl.training.acting import BASELINES
+from popmarl.training.acting import is_baseline
 
 StoredLearner: TypeAlias = Callable[[str, str, Component], Table | None]
 """From an `init_from`, a team's name and the game, to the learner that those weights need."""
@@ -49,7 +49,8 @@ def build_teams(
             stored_learner
             and own is None
             and team.frozen
-            and team.init_from not in (None, *BASELINES)
+            and team.init_from is not None
+            and not is_baseline(team.init_from)
         ):
             own = stored_learner(str(team.init_from), name, env)
         if own is not None:

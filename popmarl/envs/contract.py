@@ -165,6 +165,10 @@ def check_shapes(env: Env) -> None:
         _require_alike(name, getattr(step, name), jax.ShapeDtypeStruct((), bool))
     if implements(env, Env.scripted):
         _require_alike("scripted actions", _traced("scripted", env.scripted, state, key), actions)
+    for name, script in env.scripted_players().items():
+        _require_alike(
+            f"the actions of scripted:{name}", _traced(name, script, state, key), actions
+        )
     if implements(env, Env.shaping):
         _require_alike(
             "shaping", _as_floats(_traced("shaping", env.shaping, state, state)), rewards

@@ -1,8 +1,8 @@
 """What an environment is: one game, unbatched and pure, that never resets itself."""
 
 import abc
-from collections.abc import Mapping
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +15,8 @@ from popmarl.spaces import Team
 from popmarl.x64 import in_32_bits
 
 Game = TypeVar("Game", bound=type)
+ScriptedPlayer: TypeAlias = Callable[[PyTree, Array], dict[str, Array]]
+"""From a state and a key, to each team's actions."""
 
 RULES = (
     *("reset", "observe", "step", "statistics"),
@@ -53,6 +55,9 @@ class Env:
     frames_per_second: float = 6
     """The pace at which the pictures of `render` are shown."""
 
+    minor_statistics: tuple[str, ...] = ()
+    """Statistics that are logged, but left out of the progress line."""
+
     @abc.abstractmethod
     def reset(self, key: Array) -> PyTree:
         """The state in which an episode starts."""
@@ -74,12 +79,20 @@ class Env:
         return {}
 
     def render(self, state: PyTree) -> np.ndarray:
-        """A picture, [height, width, 3] of uint8. Without this, the game can't be watched."""
+        """A picture, [height, width, 3] of uint8. Without this, the game can't be watched.
+
+        It may also take `height`, to draw sharply at the size that `watch` was asked for, and
+        `legend`, which is false for all but the last frame of a strip.
+        """
         raise NotImplementedError("This game can't be drawn.")
 
     def scripted(self, state: PyTree, key: Array) -> dict[str, Array]:
         """Each team's actions, as the player `scripted` chooses them. By default there is none."""
         raise NotImplementedError("This game has no scripted player.")
+
+    def scripted_players(self) -> Mapping[str, ScriptedPlayer]:
+        """More players like `scripted`, which users name as `scripted:NAME`. By default none."""
+        return {}
 
     def carry_over(self, ended: PyTree, fresh: PyTree) -> PyTree:
         """The state `fresh` from a reset, with whatever survives from the episode that has `ended`.

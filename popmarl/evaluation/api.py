@@ -15,7 +15,7 @@ from popmarl.config.validation import validated
 from popmarl.envs.protocol import Env
 from popmarl.envs.unused_options import changed_options
 from popmarl.errors import UserError, option, unknown
-from popmarl.evaluation import exported, gif, player_spec, recording, scores
+from popmarl.evaluation import exported, footage, player_spec, recording, scores
 from popmarl.evaluation.policy import Lineup, Policy, baseline_lineup, matchups
 from popmarl.evaluation.results import (
     Scores,
@@ -92,20 +92,34 @@ def watch(
     /,
     out: str | Path | None = None,
     *,
-    episodes: int = _WATCHED_EPISODES,
+    episodes: int | None = None,
+    size: int | None = None,
+    speed: float | None = None,
+    frames: int | None = None,
     **options: Unpack[PlayOptions],
 ) -> Path:
-    """Write a GIF of some episodes, and give its path."""
+    """Draw some episodes, and give the file's path. `out` may end in .gif, .mp4 or .png.
+
+    `size` is a frame's height in pixels, and `speed` a multiple of the game's own pace. A PNG is a
+    strip, with `frames` of each episode side by side.
+    """
+    suffix = Path(out or "watch.gif").suffix.lower()
+    if episodes is None:
+        episodes = 1 if suffix == footage.STRIP else _WATCHED_EPISODES
     given = validated(Options, {"episodes": episodes, **options}, "")
+    look = validated(footage.Look, {"size": size, "speed": speed, "frames": frames}, "")
+    footage.require_writable(suffix, look)
     env, policy, against = _participants(target, given)
     if not implements(env, Env.render):
         raise UserError(
             "This game can't be drawn. Score it with `popmarl eval`, or if it is your own, give it "
             "a render(state) method."
         )
-    path = files.destination(out, "watch.gif")
-    given = replace(given, max_steps=min(given.max_steps, gif.frames_each(given.episodes)))
-    gif.write_gif(env, _episodes(env, policy, against, given), path)
+    path = files.destination(out, "watch.gif", suffixes=footage.SUFFIXES)
+    if suffix == footage.GIF:
+        most = footage.steps_in_gif(env, given.episodes, look)
+        given = replace(given, max_steps=min(given.max_steps, most))
+    footage.write(env, _episodes(env, policy, against, given), given.episodes, path, look)
     return path
 
 

@@ -15,6 +15,7 @@ from rich.text import Text
 from popmarl.config.validation import validated
 from popmarl.envs.hide_and_seek import console
 from popmarl.envs.hide_and_seek.game import SIDES, HideAndSeek
+from popmarl.envs.hide_and_seek.surfing import SurfingRules
 from popmarl.envs.protocol import Step
 from popmarl.errors import UserError, option, unknown
 from popmarl.evaluation import keyboard, player_spec
@@ -132,8 +133,9 @@ class _Session:
         sides = [self.lineup[name] for name in SIDES]
         policies = [side[number % len(side)].params for side in sides]
         key, side = jax.random.fold_in(jax.random.key(seed), number), SIDES[self.team]
-        actions = (console.ACTIONS[key] for key in keys if key in console.ACTIONS)
-        game, rules = self.start(key), self.env.rules
+        game, rules, switch = self.start(key), self.env.rules, False
+        switches = console.SWITCH if isinstance(rules, SurfingRules) else ()
+        presses = (key for key in keys if key in console.ACTIONS or key in switches)
 
         def show(footer: str) -> None:
             title = Text(f"You play for the {self.team}. q: quit", "bold")
@@ -141,11 +143,15 @@ class _Session:
             live.update(Group(title, board, Text(footer)), refresh=True)
 
         while not game.over:
-            action: int | None = 0
+            action = 0
             if self.team == "hiders" or game.length >= rules.preparation_steps:
-                show(console.HELP)
-                if (action := next(actions, None)) is None:
+                show(console.help_for(rules, switch))
+                if (pressed := next(presses, None)) is None:
                     return None
+                if pressed in switches:
+                    switch = not switch
+                    continue
+                action = console.action_for(pressed, switch)
             game = self.advance(policies, game, key, jnp.int32(action))
         earned, outcome = float(game.returns[self.team]), float(self.env.outcome(game.state))
         verdict = _VERDICTS[outcome if self.team == "hiders" else 1 - outcome]

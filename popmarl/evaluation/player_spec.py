@@ -13,7 +13,7 @@ from popmarl.evaluation.saved_run import SavedRun
 from popmarl.storage import player_names
 from popmarl.storage.folder import Folder
 from popmarl.storage.stored_settings import open_unchanged
-from popmarl.training.acting import BASELINES
+from popmarl.training.acting import is_baseline
 
 PlayerSpec: TypeAlias = str | Path | SavedRun | Policy
 
@@ -30,7 +30,7 @@ def load_policy(who: str | Path, /, *, trust: bool = False, **code: Any) -> Poli
     """
     if isinstance(who, SavedRun):
         raise UserError(f"{who} is open already. Call its policy(team, member).")
-    if who in BASELINES:
+    if is_baseline(who):
         raise UserError(f"{who} has no weights. Name a trained player, as in DIR:hiders/best.")
     if files := player_names.policy_files(who):
         if len(files) > 1:
@@ -46,7 +46,7 @@ def load_policy(who: str | Path, /, *, trust: bool = False, **code: Any) -> Poli
 def find(who: PlayerSpec, env: Env, trust: bool) -> Lineup:
     """The policies that `who` names, which must be for teams of `env`."""
     who = player_names.in_game(who, env)
-    lineup = baseline_lineup(str(who), env) if who in BASELINES else _trained(who, trust)
+    lineup = baseline_lineup(str(who), env) if is_baseline(who) else _trained(who, trust)
     names = [team.name for team in env.teams]
     if strangers := [team for team in lineup if team not in names]:
         raise UserError(

@@ -1,14 +1,16 @@
-"""Pictures for the page, each with its numbers. Titles, keys and captions are the page's own."""
+"""Pictures for the page, each with its numbers. The page adds titles, keys and captions."""
 
 import base64
 import io
+import textwrap
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
 import numpy as np
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 from matplotlib.scale import scale_factory
 from matplotlib.ticker import EngFormatter, MaxNLocator
 
@@ -24,6 +26,7 @@ _MAX_FAINT = 16  # single members or seeds that are drawn behind a line
 _MARKED = 25  # a line with so few points shows them
 _MAX_VECTOR_DOTS = 2000  # more are drawn as a bitmap, which keeps the page small
 _TICK_CHARACTERS = 40  # that fit side by side along an axis
+_KEY_CHARACTERS = 56  # that fit across a saved figure
 _MORE_EVEN = 1.5  # by how much a scale must beat a plainer one
 
 
@@ -50,14 +53,39 @@ class Chart(NamedTuple):
     key: list[tuple[str, str]]  # labels and their colours
     caption: str
     sheet: Sheet
+    inches: tuple[float, float] = _INCHES
 
     @property
     def source(self) -> str:
-        figure, file = Figure(_INCHES, layout="constrained"), io.BytesIO()
+        figure = Figure(self.inches, layout="constrained")
         self.draw(figure.subplots())
-        with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "popmarl"}):
-            figure.savefig(file, format="svg", dpi=200, metadata={"Date": None, "Creator": None})
-        return embedded(file.getvalue(), "svg+xml")
+        return embedded(_saved(figure, "svg", dpi=200), "svg+xml")
+
+    def alone(self, kind: str) -> bytes:
+        """An "svg" or a "png" that carries its own title and key, for a talk or a paper."""
+        with matplotlib.rc_context({"text.parse_math": False}):  # names are the user's text
+            figure = Figure(self.inches, layout="constrained")
+            self.draw(axes := figure.subplots())
+            axes.set_title(_printable(self.title), fontsize="medium")
+            if self.key:
+                labels = [_printable(label) for label, _ in self.key]
+                marks = [Line2D([], [], color=tint) for _, tint in self.key]
+                options = {"frameon": False, "fontsize": "small", "bbox_to_anchor": (0.5, 0)}
+                columns = max(1, _KEY_CHARACTERS // (max(map(len, labels)) + 6))
+                figure.legend(marks, labels, loc="upper center", ncols=columns, **options)
+            return _saved(figure, kind, dpi=300, bbox_inches="tight")
+
+
+def _saved(figure: Figure, kind: str, **options: Any) -> bytes:
+    file, unstamped = io.BytesIO(), {"Date": None, "Creator": None} if kind == "svg" else None
+    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "popmarl"}):
+        figure.savefig(file, format=kind, metadata=unstamped, **options)
+    return file.getvalue()
+
+
+def _printable(text: str) -> str:
+    """In lines that fit a figure, and without the characters that XML forbids."""
+    return textwrap.fill("".join(x if x.isprintable() else " " for x in text), _KEY_CHARACTERS)
 
 
 def colour(index: int, count: int) -> str:
@@ -175,6 +203,26 @@ def lineage(title: str, copies: Sequence[Event], population: int, steps: int) ->
         _over_steps(axes)
 
     return Chart(title, draw, [], "", sheet)
+
+
+def win_rates(
+    teams: Sequence[str],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    rates: np.ndarray,
+    sheet: Sheet,
+) -> Chart:
+    """The page shows this as a table. Here it is a picture, to be saved."""
+
+    def draw(axes: Any) -> None:
+        axes.imshow([[to_rgb(shade(rate)) for rate in row] for row in rates.tolist()])
+        for (row, column), rate in np.ndenumerate(rates):
+            axes.text(column, row, f"{100 * rate:.0f}", ha="center", va="center", size="x-small")
+        axes.set_xticks(range(len(columns)), columns, rotation=90, size="x-small")
+        axes.set_yticks(range(len(rows)), rows, size="x-small")
+        axes.set(ylabel=_printable(teams[0]), xlabel=_printable(teams[1]))
+
+    return Chart(f"Win rates of {teams[0]}, in percent", draw, [], "", sheet, (5, 5))
 
 
 def _keyed(line: Line, diverged: int, seeds: int = 0) -> tuple[str, str]:

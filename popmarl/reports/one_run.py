@@ -125,7 +125,8 @@ def _win_rates(logs: RunLogs) -> Context | None:
         for opponent, (rate, _) in zip(second, row, strict=True)
     ]
     teams = [team.name for team in env.teams]
-    return {"teams": teams, "columns": list(second), "rows": rows, "sheet": sheet}
+    chart = charts.win_rates(teams, list(first), list(second), table.mean(-1), sheet)
+    return {"teams": teams, "columns": list(second), "rows": rows, "sheet": sheet, "chart": chart}
 
 
 def _some_players(logs: RunLogs, team: str) -> dict[str, Policy]:

@@ -17,17 +17,21 @@ def report(
     out: str | Path | None = None,
     trust: bool = False,
     csv: str | Path | None = None,
+    svg: str | Path | None = None,
+    png: str | Path | None = None,
 ) -> Path:
     """Write one HTML file on a run, or on several, and give its path. They may still be going.
 
-    `csv` names a new or empty folder, which gets a file of each figure's numbers.
+    `csv` names a new or empty folder, which gets a file of each figure's numbers. `svg` and `png`
+    do the same for the figures themselves.
     """
     import jinja2
 
-    from popmarl.reports import groups, one_run, run_logs, sheets, sweeps
+    from popmarl.reports import downloads, groups, one_run, run_logs, sweeps
 
     found = list(run_logs.logs_of([run, *others], trust))
-    folder, downloads = None if csv is None else sheets.empty_folder(csv), sheets.Downloads()
+    wanted, linked = {"csv": csv, "svg": svg, "png": png}, downloads.Downloads()
+    folders = {kind: downloads.empty_folder(kind, x) for kind, x in wanted.items() if x is not None}
     path, grouped = files.destination(out, "report.html"), groups.grouped(found)
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
@@ -40,15 +44,15 @@ def report(
         compared=groups.describe(grouped) if len(found) > 1 else None,
         runs=[one_run.describe(group[0]) for group in grouped],
         sweeps=sweeps.sweeps(found) if len(found) == 1 else [],
-        link=downloads.link,
+        link=linked.link,
         episodes=one_run.EPISODES,
         confidence=CONFIDENCE,
         version=popmarl.__version__,
     )
     with files.needing_room(path), files.replacing(path) as draft:
         draft.write_text(text, "utf-8", errors="replace")
-    if folder:
-        downloads.save(folder)
+    for kind, folder in folders.items():
+        linked.save(kind, folder)
     return path
 
 

@@ -20,7 +20,7 @@ from popmarl.networks.torsos import Mlp, view_scale
 from popmarl.spaces import Team
 from popmarl.storage import player_names
 from popmarl.storage.stored_settings import open_config
-from popmarl.training.acting import BASELINES
+from popmarl.training.acting import is_baseline
 from popmarl.training.population import InitialWeights
 from popmarl.trees import by_name
 
@@ -30,7 +30,7 @@ def initial_weights(plan: Plan, trust: bool = False) -> dict[str, InitialWeights
     found = {}
     for team in plan.env.teams:
         who = plan.settings.get("teams", {}).get(team.name, {}).get("init_from")
-        if who is not None and who not in BASELINES:
+        if who is not None and not is_baseline(who):
             try:
                 found[team.name] = _for_team(plan, team, who, trust)
             except UserError as error:

@@ -165,7 +165,8 @@ def _read_members(path: Path, shapes: Mapping[str, Any], wanted: np.ndarray | No
         blocks = np.stack([joined(parts, name) for parts in shares], 2)
         return blocks.reshape(len(wanted), math.prod(blocks.shape[1:4]), *blocks.shape[4:])
 
-    return tensors.filled(like, read)
+    stored = set(whole[0][0].keys()) | dealt_out
+    return tensors.filled(like, lambda name: migrations.member_array(name, stored, read))
 
 
 def _files_with(

@@ -5,7 +5,7 @@ import errno
 import json
 import math
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,13 +87,16 @@ def needing_room(place: Path, advice: str = "") -> Iterator[None]:
         raise Failure(said.strip()) from None
 
 
-def destination(out: str | Path | None, default: str, replace: bool = True) -> Path:
+def destination(
+    out: str | Path | None, default: str, replace: bool = True, suffixes: Sequence[str] = ()
+) -> Path:
     """Where to write a result: `out`, or else a new file. It fails now, not after the work."""
     path = Path(out).expanduser() if out else unused_path(Path(default))
-    suffix = Path(default).suffix
+    suffixes = suffixes or [Path(default).suffix]
     try:
-        if path.suffix.lower() != suffix or path.is_dir():
-            raise UserError(f"Can't write {path}. Give a file name that ends in {suffix}.")
+        if path.suffix.lower() not in suffixes or path.is_dir():
+            endings = " or ".join(suffixes)
+            raise UserError(f"Can't write {path}. Give a file name that ends in {endings}.")
         if os.path.lexists(path) and not replace:
             raise UserError(f"{path} exists already. Choose another name, or remove it.")
         refuse_link_in_run(path)

@@ -131,6 +131,9 @@ class Folder:
             with replacing(self.config_file) as draft:
                 draft.write_text(plan.toml, "utf-8")
         new = record | ({"format": FORMAT} if changed or going_on else {})
+        if going_on:  # the game may have gained some
+            names = [*record["statistics"], *statistic_names(plan.env)]
+            new["statistics"] = list(dict.fromkeys(names))
         if going_on or "settings" in record:  # an older run's are checked only as it goes on
             new["settings"] = as_toml(wanted)
         if new != record:

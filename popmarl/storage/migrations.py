@@ -1,6 +1,7 @@
 """What an older release stored, in today's terms. `docs/formats.md` lists the differences."""
 
 import copy
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -66,6 +67,15 @@ def shared_array(file: Any, shapes: PyTree, name: str) -> np.ndarray:
         like = by_name(shapes)[name]
         return np.zeros(like.shape, like.dtype)
     return np.asarray(file.get_tensor(name))
+
+
+def member_array(name: str, stored: Collection[str], read: Callable[[str], np.ndarray]) -> Any:
+    """From the members' files. Format 1 doesn't say where hide-and-seek's objects began, so a
+    game that is under way measures their movement from where they are now."""
+    game, _, field = name.rpartition(".")
+    if field == "origins" and name not in stored:
+        return np.concatenate([read(f"{game}.layout.{kind}") for kind in ("ramps", "boxes")], -1)
+    return read(name)
 
 
 def _without_unused(env: Table) -> None:

@@ -6,6 +6,8 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from popmarl.envs.hide_and_seek.courtyard import Courtyard
+from popmarl.envs.hide_and_seek.game import SIDES
 from popmarl.envs.hide_and_seek.rooms import Rooms
 from popmarl.errors import UserError, unknown
 from popmarl.field_types import as_spelled
@@ -14,8 +16,9 @@ from popmarl.storage.folder import Folder
 
 T = TypeVar("T")
 
-PHASES = ("chase", "fort", "ramp_use", "ramp_defence")
-ROOMS = "rooms"  # the one pair that is not of the quadrant
+PHASES = ("chase", "fort", "ramp_use", "ramp_defence")  # of the quadrant
+SIX_PHASES = (*PHASES, "box_surfing", "surf_defence")  # of the courtyard
+ROOMS, COURTYARD = "rooms", "courtyard"
 _PRETRAINED = Path(__file__).parent.parent / "pretrained"
 
 
@@ -31,18 +34,39 @@ def policy_files(who: object) -> list[Path]:
     if not (isinstance(who, str) and word == "pretrained"):
         is_file = isinstance(who, str | Path) and os.path.isfile(Path(who).expanduser())  # noqa: PTH113
         return [Path(str(who)).expanduser()] if is_file else []
-    phase, _, team = part.partition("/")
-    if (phase := as_spelled(phase or PHASES[-1], pairs := (*PHASES, ROOMS))) not in pairs:
-        raise unknown("shipped pair", phase, pairs)
-    by_team = {path.stem: path for path in sorted((_PRETRAINED / phase).glob("*.safetensors"))}
+    folder, team = _shipped_pair(part.split("/"))
+    by_team = {path.stem: path for path in sorted(folder.glob("*.safetensors"))}
     if team and team not in by_team:
         raise unknown("team", team, by_team)
     return [by_team[team]] if team else list(by_team.values())
 
 
+def _shipped_pair(words: list[str]) -> tuple[Path, str]:
+    """The folder that `[courtyard/]PHASE[/TEAM]` names, and the team or ""."""
+    known = (*SIX_PHASES, ROOMS, COURTYARD)
+    if (first := as_spelled(words[0] or PHASES[-1], known)) not in known:
+        raise unknown("shipped pair", first, known)
+    if first in (*PHASES, ROOMS):
+        return _PRETRAINED / first, "/".join(words[1:])
+    words = words[first == COURTYARD :]
+    if not words or words[0] in ("", *SIDES):
+        words = [SIX_PHASES[-1], *words]
+    if (phase := as_spelled(words[0], SIX_PHASES)) not in SIX_PHASES:
+        raise unknown("phase", phase, SIX_PHASES)
+    return _PRETRAINED / COURTYARD / phase, "/".join(words[1:])
+
+
 def in_game(who: T, env: object) -> T | str:
-    """A bare `pretrained` means the pair that was trained on this map."""
-    return f"{who}:{ROOMS}" if who == "pretrained" and isinstance(env, Rooms) else who
+    """`pretrained`, and in the courtyard also a phase's name, mean the pairs of this map."""
+    if not isinstance(who, str):
+        return who
+    word, _, part = who.partition(":")
+    if who == "pretrained" and isinstance(env, Rooms):
+        return f"{who}:{ROOMS}"
+    is_phase = as_spelled(part.partition("/")[0], PHASES) in ("", *PHASES)
+    if word == "pretrained" and is_phase and isinstance(env, Courtyard):
+        return f"{word}:{COURTYARD}/{part}".removesuffix("/")
+    return who
 
 
 def policy_file_for(team: str, who: str, env: object) -> Path | None:

@@ -9,8 +9,9 @@ from jax import Array
 from popmarl.batching import skippable
 from popmarl.data_parallel import draw, own_key
 from popmarl.envs.protocol import Env
-from popmarl.errors import UserError
+from popmarl.errors import UserError, unknown
 from popmarl.experience import Choice, Observation, PyTree
+from popmarl.field_types import as_spelled
 from popmarl.hooks import implements
 from popmarl.learners.protocol import Learner, Player, is_data_parallel
 from popmarl.learners.random_player import RandomPlayer
@@ -22,11 +23,17 @@ from popmarl.x64 import in_32_bits, narrowed
 BASELINES = ("random", "scripted")
 
 
+def is_baseline(who: object) -> bool:
+    """Whether `who` names a player without weights: `random`, `scripted` or `scripted:NAME`."""
+    return isinstance(who, str) and (who in BASELINES or who.startswith("scripted:"))
+
+
 @dataclass(frozen=True)
 class Script(Player):
     """The player `scripted`, which an environment supplies. Its view is the game's whole state."""
 
     env: Env
+    name: str | None = None  # of one of the game's `scripted_players`
 
     def act(
         self,
@@ -37,7 +44,7 @@ class Script(Player):
         key: Array,
         greedy: bool,
     ) -> Choice:
-        script: Any = self.env.scripted
+        script: Any = self.env.scripted_players()[self.name] if self.name else self.env.scripted
         games = observation.active.shape[:-1]
         for _ in games:
             script = jax.vmap(script)
@@ -47,9 +54,15 @@ class Script(Player):
 
 
 def baseline_player(name: str, env: Env) -> Player:
-    """The player `random` or `scripted`. Its policy is `()`."""
+    """The player `random`, `scripted` or `scripted:NAME`. Its policy is `()`."""
     if name == "random":
         return RandomPlayer()
+    if name not in BASELINES:
+        if not (known := env.scripted_players()):
+            raise UserError(f"This game has no {name}. Name scripted, random or a run.")
+        if (name := as_spelled(name.partition(":")[2], known)) not in known:
+            raise unknown("scripted player", name, known)
+        return Script(env, name)
     if not implements(env, Env.scripted):
         raise UserError("This game has no scripted player. Name random or a run.")
     return Script(env)

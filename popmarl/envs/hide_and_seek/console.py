@@ -10,6 +10,7 @@ from rich.text import Text
 from popmarl.envs.hide_and_seek.board import MOVES, present
 from popmarl.envs.hide_and_seek.rules import GRAB, LOCK, STAY, WALK, Rules
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS, UNLOCKED, State
+from popmarl.envs.hide_and_seek.surfing import SurfingRules
 
 _WAYS = (("up", "w"), ("down", "s"), ("left", "a"), ("right", "d"))  # in the order of MOVES
 ACTIONS = {" ": STAY, ".": STAY, "e": LOCK, "E": LOCK}
@@ -17,13 +18,31 @@ for _way, (_arrow, _letter) in enumerate(_WAYS):
     ACTIONS |= dict.fromkeys((_arrow, _letter), WALK + _way)
     ACTIONS |= dict.fromkeys((f"shift+{_arrow}", _letter.upper()), GRAB + _way)
 
-HELP = """\
+_HELP = """\
 @ you   H hider   S seeker   [ ] box   [h] [s] locked   /_| ramp   . in sight
 arrows or w a s d: walk    with Shift: push or pull    e: lock    space: wait"""
 
+SWITCH = ("l", "L")  # where locking is a switch, these keys turn it on and off
+
 _COLOURS = {HIDERS: "bold blue", SEEKERS: "bold red", UNLOCKED: "yellow"}
 _BOXES = {UNLOCKED: "[ ]", HIDERS: "[h]", SEEKERS: "[s]"}
+_RAMPS = {UNLOCKED: "/_|", HIDERS: "/h|", SEEKERS: "/s|"}
+_CRATES = {UNLOCKED: "{ }", HIDERS: "{h}", SEEKERS: "{s}"}
 _POINTERS = dict(zip(MOVES, "^v<>", strict=True))
+
+
+def action_for(key: str, switch: bool) -> int:
+    action = ACTIONS[key]
+    return action + LOCK if switch and action < LOCK else action
+
+
+def help_for(rules: Rules, switch: bool) -> str:
+    if not isinstance(rules, SurfingRules):
+        return _HELP
+    return (
+        f"{_HELP}\n{{ }} crate   /h| /s| locked ramp    "
+        f"l: lock with every move, now {'ON' if switch else 'off'}"
+    )
 
 
 def sketch(rules: Rules, state: State, side: int) -> Text:
@@ -36,10 +55,13 @@ def sketch(rules: Rules, state: State, side: int) -> Text:
         for cell, wall in zip(cells.ravel().tolist(), walls.ravel(), strict=True)
     }
     known = seen if rules.hidden_objects else shown.keys()
-    shown |= {cell: ("/_|", "green") for cell in layout.ramps.tolist() if cell in known}
-    for cell, lock in zip(layout.boxes.tolist(), layout.locks.tolist(), strict=True):
+    crates = rules.crates if isinstance(rules, SurfingRules) else 0
+    kinds = [_RAMPS] * len(layout.ramps) + [_BOXES] * (len(layout.boxes) - crates)
+    objects = (layout.objects.tolist(), layout.object_locks.tolist(), kinds + [_CRATES] * crates)
+    for cell, lock, marks in zip(*objects, strict=True):
         if cell in known:
-            shown[cell] = (_BOXES[lock], _COLOURS[lock])
+            loose_ramp = marks is _RAMPS and lock == UNLOCKED
+            shown[cell] = (marks[lock], "green" if loose_ramp else _COLOURS[lock])
     for agent, (cell, team) in enumerate(zip(layout.agents.tolist(), rules.sides, strict=True)):
         if present(cell) and (team == side or cell in seen):
             under, mark = shown[cell][0], "@" if agent == you else " HS"[team]

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from pydantic import Field
 
-from popmarl.envs.hide_and_seek import picture, scripts
-from popmarl.envs.hide_and_seek.rules import NUM_ACTIONS, Rules
+from popmarl.envs.hide_and_seek import picture, scripts, statistics
+from popmarl.envs.hide_and_seek.rules import Rules
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS, State
 from popmarl.envs.protocol import Env, Step, rules_in_32_bits
 from popmarl.envs.timing import Timing
@@ -31,6 +31,7 @@ class HideAndSeek(Env, abc.ABC):
     """A map adds `reset` and `statistics`, and says what its agents see."""
 
     symmetric = False
+    minor_statistics = statistics.HANDLING
 
     @property
     @abc.abstractmethod
@@ -47,7 +48,8 @@ class HideAndSeek(Env, abc.ABC):
     @property
     def teams(self) -> tuple[Team, ...]:  # type: ignore[override]
         sizes = zip(SIDES, (self.rules.hiders, self.rules.seekers), strict=True)
-        return tuple(Team(*team, self.view, Discrete(NUM_ACTIONS), self.view) for team in sizes)
+        actions = Discrete(self.rules.num_actions)
+        return tuple(Team(*team, self.view, actions, self.view) for team in sizes)
 
     @property
     def timing(self) -> Timing:  # type: ignore[override]
@@ -58,7 +60,7 @@ class HideAndSeek(Env, abc.ABC):
         rules, observations = self.rules, {}
         for name, side in SIDES.items():
             view, critic_view = self.views(state, side)
-            legal = jnp.ones((len(view), NUM_ACTIONS), bool)
+            legal = jnp.ones((len(view), rules.num_actions), bool)
             active = rules.active(state)[rules.sides == side]
             observations[name] = Observation(view, legal, active, critic_view)
         return observations
@@ -83,5 +85,5 @@ class HideAndSeek(Env, abc.ABC):
         rules = self.rules
         return {"hiders": scripts.flee(rules, state), "seekers": scripts.chase(rules, state, key)}
 
-    def render(self, state: State) -> np.ndarray:
-        return picture.draw(self.rules, state)
+    def render(self, state: State, height: int = picture.HEIGHT, legend: bool = True) -> np.ndarray:
+        return picture.draw(self.rules, state, height, legend)

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.envs.hide_and_seek.board import FAR_AWAY, Board, cell_at
+from popmarl.envs.hide_and_seek.board import FAR_AWAY, Board, among, cell_at, column_of, row_of
 from popmarl.trees import select
 
 NARROWEST = 3  # of a room
@@ -15,6 +15,18 @@ NARROWEST = 3  # of a room
 class _Plan(NamedTuple):
     rooms: Array  # [room, axis, end]: the first and last row, and column. One not made yet is 0.
     walls: Array  # [row, column] bool
+
+
+def ring(board: Board) -> Array:
+    """How far each cell is from the top left corner, in king's moves: [row, column]."""
+    return jnp.maximum(row_of(board.cells), column_of(board.cells))
+
+
+def corner_room(board: Board, side: int, draws: Array) -> tuple[Array, Array]:
+    """The walls of a square room in the top left corner, and a door in each, by two draws."""
+    wall, along = jnp.int32(side), (draws * side).astype(jnp.int32)
+    doors = jnp.stack([cell_at(wall, along[0]), cell_at(along[1], wall)])
+    return (ring(board) == side) & ~among(board.cells, doors), doors
 
 
 def most_rooms(size: int) -> int:

@@ -10,15 +10,7 @@ from jax import Array
 from pydantic import Field
 
 from popmarl.envs.hide_and_seek import levels, quadrant_views, statistics
-from popmarl.envs.hide_and_seek.board import (
-    FAR_AWAY,
-    MAX_SIZE,
-    Board,
-    among,
-    cell_at,
-    column_of,
-    row_of,
-)
+from popmarl.envs.hide_and_seek.board import FAR_AWAY, MAX_SIZE, Board
 from popmarl.envs.hide_and_seek.game import (
     MAX_THINGS,
     HideAndSeek,
@@ -87,15 +79,12 @@ class Quadrant(HideAndSeek):
     timing = HideAndSeek.timing  # this map's own reset keeps those promises
 
     def reset(self, key: Array) -> State:
-        board, room = self.rules.board, jnp.int32(self.room)
+        board = self.rules.board
         counts = (self.boxes, self.ramps, self.hiders, self.seekers)
         draws = jax.random.uniform(key, (_DOORS + sum(counts),))
+        walls, doors = levels.corner_room(board, self.room, draws[:_DOORS])
 
-        along = (draws[:_DOORS] * room).astype(jnp.int32)
-        doors = jnp.stack([cell_at(room, along[0]), cell_at(along[1], room)])
-        walls = (self._ring() == room) & ~among(board.cells, doors)
-
-        inside, outside = self._ring() < room, self._ring() > room
+        inside, outside = levels.ring(board) < self.room, levels.ring(board) > self.room
         regions = jnp.stack([inside, inside | outside, inside | outside, outside])
         cells = levels.scatter(board.cells, regions[np.repeat(range(4), counts)], draws[_DOORS:])
         boxes, ramps, agents = jnp.split(cells, [self.boxes, self.boxes + self.ramps])
@@ -103,9 +92,4 @@ class Quadrant(HideAndSeek):
         return starting(board.pack(walls), doors, agents, boxes, ramps)
 
     def statistics(self, state: State) -> dict[str, Array]:
-        return statistics.measure(self.rules, state, self._ring() < self.room)
-
-    def _ring(self) -> Array:
-        """How far each cell is from the room's corner, in king's moves: [row, column]."""
-        cells = self.rules.board.cells
-        return jnp.maximum(row_of(cells), column_of(cells))
+        return statistics.measure(self.rules, state, levels.ring(self.rules.board) < self.room)

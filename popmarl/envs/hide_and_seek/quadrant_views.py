@@ -1,5 +1,7 @@
 """What each agent observes in `quadrant`: its place, the doors, the objects and the agents."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -18,14 +20,28 @@ def view_size(agents: int, doors: int, boxes: int, ramps: int) -> int:
 
 def team_views(rules: Rules, state: State, side: int) -> tuple[Array, Array]:
     """One side's views, and its critic's views, which hide nothing. Both are [agent, feature]."""
+    layout = state.layout
+    here = layout.agents[np.flatnonzero(rules.sides == side), None]
+    (ramps,) = lowest_first(distance(layout.ramps, here), layout.ramps)
+    boxes, locks = lowest_first(distance(layout.boxes, here), layout.boxes, layout.locks)
+    return views_of(rules, state, side, jnp.hstack([ramps, boxes]), whose(locks, side))
+
+
+def whose(locks: Array, side: int) -> list[Array]:
+    """Which locks are the side's own, and which the other side's."""
+    return [locks == side, (locks != side) & (locks != UNLOCKED)]
+
+
+def views_of(
+    rules: Rules, state: State, side: int, objects: Array, details: Sequence[Array]
+) -> tuple[Array, Array]:
+    """Views that show the cells `objects`, [agent, object], and a map's own `details` of them."""
     board, layout = rules.board, state.layout
     team, rivals = np.flatnonzero(rules.sides == side), np.flatnonzero(rules.sides != side)
     here = layout.agents[team, None]  # [agent, 1]
     others = layout.agents[np.array([[*team[team != agent], *rivals] for agent in team])]
     visible = rules.sees(state, team[:, None], others)  # [agent, other]
-    (ramps,) = _nearest_first(here, layout.ramps)
-    ramps = jnp.where(present(ramps), ramps, here)  # one that was removed has no offset
-    boxes, locks = _nearest_first(here, layout.boxes, layout.locks)
+    objects = jnp.where(present(objects), objects, here)  # one that was removed has no offset
     beside = here + jnp.array(MOVES)  # [agent, direction]
 
     def join(*parts: Array) -> Array:
@@ -35,8 +51,7 @@ def team_views(rules: Rules, state: State, side: int) -> tuple[Array, Array]:
         rules.seeking(state)[None],
         among(here, layout.ramps),
         board.holds(state.walls, here),
-        locks == side,
-        (locks != side) & (locks != UNLOCKED),
+        *details,
         ~board.inside(beside) | board.holds(state.walls, beside),
         among(beside, layout.boxes),
         among(beside, layout.ramps),
@@ -46,7 +61,7 @@ def team_views(rules: Rules, state: State, side: int) -> tuple[Array, Array]:
     clock = state.time[None] / rules.episode_length
 
     def view(others: Array) -> Array:
-        targets = join(state.doors, ramps, boxes, others)
+        targets = join(state.doors, objects, others)
         gaps = join(row_of(targets) - row_of(here), column_of(targets) - column_of(here))
         return join(gaps / (board.size / 2), jnp.sign(gaps), place, clock, flags)
 
@@ -54,10 +69,10 @@ def team_views(rules: Rules, state: State, side: int) -> tuple[Array, Array]:
     return view(jnp.where(visible, others, here)), view(others)
 
 
-def _nearest_first(here: Array, cells: Array, *details: Array) -> list[Array]:
-    """Objects' cells and details as [agent, object], by Manhattan distance and then by number."""
-    numbers = jnp.arange(len(cells))
-    keys = distance(cells, here) * len(cells) + numbers
+def lowest_first(keys: Array, *details: Array) -> list[Array]:
+    """Each of `details`, [object], in the order of `keys`, [agent, object], and then by number."""
+    numbers = jnp.arange(keys.shape[1])
+    keys = keys * len(numbers) + numbers
     ranks = sum((key[:, None] < keys for key in keys.T), start=jnp.zeros_like(keys))
 
     def in_order(values: Array) -> Array:
@@ -66,4 +81,4 @@ def _nearest_first(here: Array, cells: Array, *details: Array) -> list[Array]:
             ordered = jnp.where(rank[:, None] == numbers, value, ordered)
         return ordered
 
-    return [in_order(values) for values in (cells, *details)]
+    return [in_order(values) for values in details]

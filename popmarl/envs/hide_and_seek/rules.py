@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +24,8 @@ from popmarl.trees import select
 from popmarl.tuning import for_gpu
 
 # Actions: stay, four walks, four grab-moves, lock. Directions are in the order of MOVES.
+# Where locking is a switch, LOCK is added to any of the nine actions before it.
 STAY, WALK, GRAB, LOCK = 0, 1, 5, 9
-NUM_ACTIONS = 10
 ALL_ROUND = 360  # degrees
 _SLACK = 1e-4  # so that a cell on the very edge of a cone is in it
 
@@ -39,6 +40,8 @@ class Rules:
     fixed_boxes: bool = False  # nobody can move or lock them
     cone: int = ALL_ROUND  # of vision, about the way that an agent faces
     hidden_objects: bool = False  # agents know of boxes and ramps only while they see them
+
+    num_actions: ClassVar[int] = LOCK + 1
 
     @property
     def episode_length(self) -> int:
@@ -70,21 +73,19 @@ class Rules:
         actions = jnp.where(self.active(state), actions, STAY)
 
         def take_turn(place: Array, layout: Layout) -> Layout:
-            return self._act(state.walls, layout, places == place, actions)
+            return self._act(state, layout, places == place, actions)
 
         layout = jax.lax.fori_loop(0, len(places), take_turn, state.layout, unroll=for_gpu())
-        state, seeking = state._replace(layout=layout), self.seeking(state)
+        state = self._record(state.layout, state._replace(layout=layout))
         if state.facing is not None:  # a move turns an agent, even if it is blocked
-            moves = _move_of(actions)
+            moves = move_of(actions)
             state = state._replace(facing=jnp.where(moves == 0, state.facing, moves))
         unseen = ~self.sight(state)[self.hiders :, : self.hiders].any()
-        # The ramp is the only way up, so a seeker on a wall has used it.
-        on_wall = self.board.holds(state.walls, layout.agents[self.hiders :])
+        seeking = self.seeking(state)
         state = state._replace(
             time=state.time + 1,
             prepared=select(seeking, state.prepared, layout),
             hidden_steps=state.hidden_steps + (seeking & unseen),
-            seeker_climbed=state.seeker_climbed | on_wall.any(),
         )
         return state, jnp.where(seeking, jnp.where(unseen, 1.0, -1.0), 0.0).astype(jnp.float32)
 
@@ -93,9 +94,9 @@ class Rules:
         return self.sees(state, np.arange(len(self.sides))[:, None], state.layout.agents)
 
     def sees(self, state: State, viewers: np.ndarray, cells: Array) -> Array:
-        """Whether the agents of these numbers see these cells. Walls and boxes block the view."""
+        """Whether the agents of these numbers see these cells."""
         here = state.layout.agents[viewers]
-        obstacles = self.board.add(state.walls, state.layout.boxes)
+        obstacles = self._obstacles(state, here)
         seen = present(here) & present(cells) & self.board.clear_between(here, cells, obstacles)
         if state.facing is None:
             return seen
@@ -105,49 +106,84 @@ class Rules:
         return seen & (down * rows + right * columns >= edge - _SLACK)
 
     def can_walk(self, walls: Array, layout: Layout, here: Array, ahead: Array) -> Array:
-        return self._can_enter(walls, layout, ahead, from_ramp=among(here, layout.ramps))
+        """Boxes, agents and the edge stop a walk. So does a wall, except from a ramp."""
+        passable = among(here, layout.ramps) | ~self.board.holds(walls, ahead)
+        return self._vacant(layout, ahead) & ~among(ahead, layout.boxes) & passable
 
-    def _act(self, walls: Array, layout: Layout, mover: Array, actions: Array) -> Layout:
+    def _act(self, state: State, layout: Layout, mover: Array, actions: Array) -> Layout:
         """Apply the action of the one agent that `mover`, [agent], marks."""
         here, action, side = (_pick(mover, x) for x in (layout.agents, actions, self.sides))
-        move = _move_of(action)
-        ahead = here + move
-        objects = jnp.concatenate([layout.ramps, layout.boxes])  # in the order of pulling
+        there, objects = self.move(state, layout, here, _without_lock(action), side)
+        locks = jnp.where(objects == layout.objects, layout.object_locks, UNLOCKED)
+        locking = (action >= LOCK) & adjacent(objects, there) & self._lockable(layout)
+        locks = jnp.where(locking & (locks == UNLOCKED), side, locks)
 
-        raised = among(here, layout.ramps) | self.board.holds(walls, here)
-        grabs = (action >= GRAB) & (action < LOCK) & ~raised
+        (ramps, boxes), (ramp_locks, locks) = (
+            jnp.split(x, [len(layout.ramps)]) for x in (objects, locks)
+        )
+        agents = jnp.where(mover, there, layout.agents)
+        return Layout(
+            agents, boxes, locks, ramps, None if layout.ramp_locks is None else ramp_locks
+        )
+
+    def move(
+        self, state: State, layout: Layout, here: Array, action: Array, side: Array
+    ) -> tuple[Array, Array]:
+        """Where a walk or a grab-move leaves the agent, and the objects, [object]."""
+        move, objects = move_of(action), layout.objects
+        ahead = here + move
+        movable = self._yields_to(layout, side) & ~among(objects, layout.agents)
+
+        raised = among(here, objects) | self.board.holds(state.walls, here)
+        grabs = (action >= GRAB) & ~raised
         pushes = grabs & among(ahead, objects)
-        movable = _movable(layout, side)
-        if self.fixed_boxes:
-            movable = movable.at[len(layout.ramps) :].set(False)
-        pushed = pushes & movable & (objects == ahead) & self._empty(walls, layout, ahead + move)
-        walks = ~pushes & self.can_walk(walls, layout, here, ahead)
-        pulled = grabs & walks & _first_to_follow(objects, movable, here, move)
+        pushed = pushes & movable & (objects == ahead) & self._has_room(state, layout, ahead + move)
+        walks = ~pushes & self.can_walk(state.walls, layout, here, ahead)
+        followers = movable & self._fits(state, layout, here)
+        pulled = grabs & walks & _first_to_follow(objects, followers, here, move)
 
         objects = jnp.where(pushed, ahead + move, jnp.where(pulled, here, objects))
-        ramps, boxes = jnp.split(objects, [len(layout.ramps)])
-        locks = jnp.where(boxes == layout.boxes, layout.locks, UNLOCKED)
-        if not self.fixed_boxes:
-            locks = jnp.where((action == LOCK) & _lockable(layout, here), side, locks)
-        agents = jnp.where(mover & (walks | pushed.any()), ahead, layout.agents)
-        return Layout(agents, boxes, locks, ramps)
+        return jnp.where(walks | pushed.any(), ahead, here), objects
 
-    def _can_enter(self, walls: Array, layout: Layout, cell: Array, from_ramp: Array) -> Array:
-        """Boxes, agents and the edge stop a walk. So does a wall, except from a ramp."""
-        taken = among(cell, layout.agents) | among(cell, layout.boxes)
-        return self.board.inside(cell) & ~taken & (from_ramp | ~self.board.holds(walls, cell))
+    def _yields_to(self, layout: Layout, side: Array) -> Array:
+        """[object]: whether its lock lets this side move it."""
+        locks = layout.object_locks
+        return ((locks == UNLOCKED) | (locks == side)) & ~(self.fixed_boxes & is_box(layout))
 
-    def _empty(self, walls: Array, layout: Layout, cell: Array) -> Array:
-        """Whether `cell` is floor with nothing on it."""
-        return self._can_enter(walls, layout, cell, jnp.bool(False)) & ~among(cell, layout.ramps)
+    def _lockable(self, layout: Layout) -> np.ndarray:
+        """[object]"""
+        return is_box(layout) & (not self.fixed_boxes)
+
+    def _fits(self, state: State, layout: Layout, cell: Array) -> Array:
+        """[object]: whether it is narrow enough for this cell."""
+        return jnp.ones(layout.objects.shape, bool)
+
+    def _has_room(self, state: State, layout: Layout, cell: Array) -> Array:
+        """[object]: whether `cell` is floor with nothing on it, where the object fits."""
+        floor = self._vacant(layout, cell) & ~self.board.holds(state.walls, cell)
+        return floor & ~among(cell, layout.objects) & self._fits(state, layout, cell)
+
+    def _vacant(self, layout: Layout, cell: Array) -> Array:
+        """Whether `cell` is on the board, and holds no agent."""
+        return self.board.inside(cell) & ~among(cell, layout.agents)
+
+    def _obstacles(self, state: State, viewer: Array) -> Array:
+        """The cell set that blocks the view from a cell: walls and boxes."""
+        return self.board.add(state.walls, state.layout.boxes)
+
+    def _record(self, before: Layout, state: State) -> State:
+        """Note for the statistics how the seekers climbed in the step that led to `state`."""
+        # The ramp is the only way up, so a seeker on a wall has used it.
+        on_wall = self.board.holds(state.walls, state.layout.agents[self.hiders :])
+        return state._replace(seeker_climbed=state.seeker_climbed | on_wall.any())
 
 
-def _pick(marked: Array, values: Array | np.ndarray) -> Array:
-    """The one marked value. Under `vmap` this is much faster than indexing."""
-    return jnp.where(marked, values, 0).sum()
+def is_box(layout: Layout) -> np.ndarray:
+    """[object]"""
+    return np.repeat([False, True], [len(layout.ramps), len(layout.boxes)])
 
 
-def _move_of(action: Array) -> Array:
+def move_of(action: Array) -> Array:
     """What a walk or a grab-move adds to a cell; 0 for the other actions."""
     move = jnp.zeros_like(action)
     for direction, step in enumerate(MOVES):
@@ -155,10 +191,13 @@ def _move_of(action: Array) -> Array:
     return move
 
 
-def _movable(layout: Layout, side: Array) -> Array:
-    """[object]: a ramp with nobody on it, or a box that the other side has not locked."""
-    free_ramps = ~among(layout.ramps, layout.agents)
-    return jnp.concatenate([free_ramps, (layout.locks == UNLOCKED) | (layout.locks == side)])
+def _without_lock(action: Array) -> Array:
+    return jnp.where(action >= LOCK, action - LOCK, action)
+
+
+def _pick(marked: Array, values: Array | np.ndarray) -> Array:
+    """The one marked value. Under `vmap` this is much faster than indexing."""
+    return jnp.where(marked, values, 0).sum()
 
 
 def _first_to_follow(objects: Array, movable: Array, here: Array, move: Array) -> Array:
@@ -167,7 +206,3 @@ def _first_to_follow(objects: Array, movable: Array, here: Array, move: Array) -
     priority = jnp.where(objects == here - move, -1, jnp.arange(never))
     priority = jnp.where(movable & adjacent(objects, here), priority, never)
     return (priority < never) & (priority == priority.min(initial=never))
-
-
-def _lockable(layout: Layout, here: Array) -> Array:
-    return adjacent(layout.boxes, here) & (layout.locks == UNLOCKED)

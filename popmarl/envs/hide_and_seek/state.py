@@ -16,6 +16,28 @@ class Layout(NamedTuple):
     boxes: Array  # [box]
     locks: Array  # [box]
     ramps: Array  # [ramp]
+    ramp_locks: Array | None = None  # [ramp]. None where the rules lock no ramp.
+
+    @property
+    def objects(self) -> Array:
+        """[object]: the ramps and then the boxes, which is the order of pulling."""
+        return jnp.concatenate([self.ramps, self.boxes])
+
+    @property
+    def object_locks(self) -> Array:
+        """[object]"""
+        unlocked = jnp.full_like(self.ramps, UNLOCKED)
+        return jnp.concatenate(
+            [unlocked if self.ramp_locks is None else self.ramp_locks, self.locks]
+        )
+
+
+class Surfing(NamedTuple):
+    """How far the seekers have come with box surfing."""
+
+    mounted: Array  # [seeker] bool: it stepped from the ramp onto a box, and is still on boxes
+    rode: Array  # [seeker] bool: and it has ridden one since
+    landed: Array  # bool: a seeker then stepped onto a wall or a barricade
 
 
 class State(NamedTuple):
@@ -29,8 +51,10 @@ class State(NamedTuple):
     prepared: Layout  # as it stood when preparation ended
     hidden_steps: Array  # seeking steps after which no hider was seen
     seeker_climbed: Array  # bool
+    origins: Array  # [object]: where each began
+    surfing: Surfing | None = None  # None where boxes can't be climbed
 
 
 def starting(walls: Array, doors: Array, agents: Array, boxes: Array, ramps: Array) -> State:
     layout, zero = Layout(agents, boxes, jnp.full_like(boxes, UNLOCKED), ramps), jnp.int32(0)
-    return State(walls, doors, layout, zero, None, layout, zero, jnp.bool(False))
+    return State(walls, doors, layout, zero, None, layout, zero, jnp.bool(False), layout.objects)

@@ -1,34 +1,70 @@
 """Which strategies an episode showed, measured from its last state."""
 
+import itertools
+from collections.abc import Iterator
+
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.envs.hide_and_seek.board import FAR_AWAY, among
-from popmarl.envs.hide_and_seek.rules import Rules
-from popmarl.envs.hide_and_seek.state import HIDERS, State
+from popmarl.envs.hide_and_seek.board import FAR_AWAY, MOVES, among, column_of, present, row_of
+from popmarl.envs.hide_and_seek.rules import Rules, is_box
+from popmarl.envs.hide_and_seek.state import HIDERS, UNLOCKED, Layout, State
+from popmarl.envs.hide_and_seek.surfing import is_barrier
 from popmarl.tuning import for_gpu
+
+HANDLING = tuple(
+    f"{measure}{when}"
+    for measure in ("max_box_move", "num_box_lock", "max_ramp_move", "num_ramp_lock")
+    for when in ("_prep", "")
+)
+"""The measures of Baker et al. (2020, figure 3), as preparation ends and as the episode does."""
 
 
 def measure(rules: Rules, state: State, room: Array) -> dict[str, Array]:
-    """The four statistics. `room`, [row, column], marks where a ramp counts as kept."""
+    """The statistics of any map. `room`, [row, column], marks where a ramp counts as kept."""
     cells, prepared = rules.board.cells, state.prepared
     walls = rules.board.holds(state.walls, cells)
-    barricades = among(cells, jnp.where(prepared.locks == HIDERS, prepared.boxes, FAR_AWAY))
-    hiders = among(cells, prepared.agents[: rules.hiders])
-    seekers = among(cells, prepared.agents[rules.hiders :])
-    ramps = among(cells, prepared.ramps)
 
-    reached = _flood(seekers, ~walls & ~barricades)
+    def holding(things: Array, wanted: Array | bool = True) -> Array:
+        return among(cells, jnp.where(wanted, things, FAR_AWAY))
+
+    hiders, seekers = map(holding, jnp.split(prepared.agents, [rules.hiders]))
+    reached = _flood(seekers, ~walls & ~holding(prepared.boxes, prepared.locks == HIDERS))
     fort = ~(hiders & (reached | walls)).any()
-    ramps_kept = ramps.any() & ~(ramps & (reached | ~room)).any()
+    loose_ramps = holding(prepared.ramps, ~_locked_out_of_use(rules, state))
+    ramps_kept = present(prepared.ramps).any() & ~(loose_ramps & (reached | ~room)).any()
     statistics = {
         "hidden": state.hidden_steps / rules.seeking_steps,
         "fort": fort,
         "ramp_use": state.seeker_climbed,
         "ramp_defence": fort & ramps_kept,
     }
+    if state.surfing is not None:
+        statistics["box_surfing"] = state.surfing.landed
+        statistics["surf_defence"] = fort & ramps_kept & ~(holding(prepared.boxes) & reached).any()
+    handled = zip(*(_handling(state.origins, x) for x in (prepared, state.layout)), strict=True)
+    statistics |= zip(HANDLING, itertools.chain(*handled), strict=True)
     return {name: value.astype(jnp.float32) for name, value in statistics.items()}
+
+
+def _locked_out_of_use(rules: Rules, state: State) -> Array:
+    """[ramp]: locked by the hiders, and not where it leads straight onto a wall or a barricade."""
+    prepared = state.prepared
+    if prepared.ramp_locks is None:
+        return jnp.zeros(prepared.ramps.shape, bool)
+    beside = prepared.ramps[:, None] + jnp.array(MOVES)
+    leads_in = is_barrier(rules, state._replace(layout=prepared), beside).any(1)
+    return (prepared.ramp_locks == HIDERS) & ~leads_in
+
+
+def _handling(origins: Array, layout: Layout) -> Iterator[Array]:
+    """For boxes and then ramps: the furthest that one is from its start, and the number locked."""
+    objects = layout.objects
+    moved = jnp.hypot(row_of(objects) - row_of(origins), column_of(objects) - column_of(origins))
+    for kind in (is_box(layout), ~is_box(layout)):
+        yield moved.max(where=kind, initial=0)
+        yield (kind & (layout.object_locks != UNLOCKED)).sum()
 
 
 def _flood(sources: Array, passable: Array) -> Array:

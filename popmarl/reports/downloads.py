@@ -1,0 +1,70 @@
+"""A report's figures as files: CSV behind links in the page, and CSV, SVG or PNG in folders."""
+
+import base64
+import re
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+from popmarl.errors import UserError, option
+from popmarl.reports.charts import Chart
+from popmarl.reports.sheets import Sheet, as_csv
+from popmarl.storage import files
+
+_NAME_LENGTH = 100
+_EXAMPLES = {"csv": "numbers", "svg": "figures", "png": "figures"}
+
+
+class Link(NamedTuple):
+    name: str
+    target: str
+
+
+class Downloads:
+    """Gathers the figures that a page links to, so that a folder gets the very same."""
+
+    def __init__(self) -> None:
+        self._sheets: dict[str, bytes] = {}
+        self._charts: dict[str, Chart] = {}
+
+    def link(self, title: str, sheet: Sheet, chart: Chart | None = None) -> Link:
+        words = re.findall(r"[a-z0-9_]+", title.lower())  # which every file system takes
+        name = stem = "-".join(words)[:_NAME_LENGTH]
+        number = 1
+        while name in self._sheets:
+            name = f"{stem}-{(number := number + 1)}"
+        data = self._sheets[name] = as_csv(sheet).encode(errors="replace")
+        if chart:
+            self._charts[name] = chart
+        return Link(f"{name}.csv", f"data:text/csv;base64,{base64.b64encode(data).decode()}")
+
+    def save(self, kind: str, folder: Path) -> None:
+        """Every figure as a file of that kind: "csv", "svg" or "png"."""
+        with files.needing_room(folder):
+            for name in self._sheets if kind == "csv" else self._charts:
+                data = self._sheets[name] if kind == "csv" else self._charts[name].alone(kind)
+                try:
+                    with (folder / f"{name}.{kind}").open("xb") as file:  # which follows no link
+                        file.write(data)
+                except FileExistsError:
+                    raise _taken(kind, folder) from None
+
+
+def empty_folder(kind: str, given: str | Path) -> Path:
+    """Where the files of that kind will go. It fails now, not after the work."""
+    if not isinstance(given, str | Path) or not given:
+        raise UserError(f"{given!r} is not a folder's name. Give {option(kind, _EXAMPLES[kind])}.")
+    folder = Path(given).expanduser()
+    try:
+        files.refuse_link_in_run(folder)
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise _taken(kind, folder)
+        files.make_folder(folder)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise UserError(f"Can't write {folder}: {error.strerror}. Choose another place.") from None
+    return folder
+
+
+def _taken(kind: str, folder: Path) -> UserError:
+    return UserError(f"{folder} exists and is not an empty folder. Choose another {option(kind)}.")

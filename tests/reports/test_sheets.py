@@ -2,8 +2,10 @@ import base64
 import csv
 import io
 import re
+from xml.etree import ElementTree
 
 import pytest
+from PIL import Image
 
 import popmarl
 from popmarl.reports.sheets import as_csv
@@ -74,3 +76,16 @@ def test_compared_groups_share_the_score_of_a_diverged_member(run, tmp_path):
     popmarl.report(run, other, out=tmp_path / "a.html", csv=tmp_path / "csv")
     _, row = read((tmp_path / "csv/final-scores-player.csv").read_text("utf-8"))
     assert (row["group"], float(row["value"]), row["low"]) == ("population=2", (50 - 200) / 2, "")
+
+
+def test_every_figure_is_saved_with_its_title_and_key_as_plain_text(command, run, tmp_path):
+    assert command("report", run, "--svg", "figures", "--png", "figures")[0] == 0
+    svgs, pngs = (sorted((tmp_path / "figures").glob(f"*.{kind}")) for kind in ("svg", "png"))
+    assert [x.stem for x in svgs] == [x.stem for x in pngs]
+    assert len(svgs) == (tmp_path / "report.html").read_text("utf-8").count("<figure>") == 3
+    assert all(Image.open(png).width > 1200 for png in pngs)
+    texts = [set(ElementTree.parse(svg).getroot().itertext()) for svg in svgs]
+    assert {"episode_return", "player (1 diverged)"} <= texts[-1]
+    assert any(FORMULA in own for own in texts)
+    with pytest.raises(popmarl.UserError, match="Choose another `svg`"):
+        popmarl.report(run, out=tmp_path / "a.html", svg=tmp_path / "figures")

@@ -148,11 +148,12 @@ class Rules:
     def _yields_to(self, layout: Layout, side: Array) -> Array:
         """[object]: whether its lock lets this side move it."""
         locks = layout.object_locks
-        return ((locks == UNLOCKED) | (locks == side)) & ~(self.fixed_boxes & is_box(layout))
+        fixed = jnp.asarray(is_box(layout) & self.fixed_boxes)
+        return ((locks == UNLOCKED) | (locks == side)) & ~fixed
 
     def _lockable(self, layout: Layout) -> np.ndarray:
         """[object]"""
-        return is_box(layout) & (not self.fixed_boxes)
+        return np.where(is_box(layout), not self.fixed_boxes, False)
 
     def _fits(self, state: State, layout: Layout, cell: Array) -> Array:
         """[object]: whether it is narrow enough for this cell."""

@@ -14,14 +14,15 @@ from jax import Array
 from popmarl.envs.hide_and_seek import levels, scripts
 from popmarl.envs.hide_and_seek.board import FAR_AWAY, MOVES, adjacent, among, distance, present
 from popmarl.envs.hide_and_seek.paths import NO_WAY, Walker, steps_to
-from popmarl.envs.hide_and_seek.rules import LOCK, STAY, is_box, move_of
+from popmarl.envs.hide_and_seek.rules import GRAB, LOCK, STAY, WALK, is_box, move_of
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS, State
 from popmarl.envs.hide_and_seek.surfing import ROOM, SurfingRules
 from popmarl.envs.protocol import ScriptedPlayer
 
 Strategy: TypeAlias = Callable[[Walker], Array]
 
-_BUILDING_STEPS = 3  # that a hider keeps in hand, to close a door once it is back in the room
+_INWARDS = MOVES[0], MOVES[2]  # up through the first door, and left through the second
+_BUILDING_STEPS = 4  # that a hider keeps in hand, to close a door once it is back in the room
 
 
 def _hide(rules: SurfingRules, to_lock: Array, me: Walker) -> Array:
@@ -34,12 +35,16 @@ def _hide(rules: SurfingRules, to_lock: Array, me: Walker) -> Array:
     mine = jnp.where(~mine.any() & (loose.sum() > 2), loose, mine)
     beside_mine = adjacent(me.cells[..., None], jnp.where(mine, layout.objects, FAR_AWAY)).any(-1)
 
-    home, errand = steps_to(room, me.free), steps_to(beside_mine, me.free)
+    fronts = me.state.doors + jnp.array(_INWARDS)
+    gives_way = among(fronts, layout.boxes) & ~among(fronts + jnp.array(_INWARDS), layout.boxes)
+    home = steps_to(room, me.free | among(me.cells, jnp.where(gives_way, fronts, FAR_AWAY)))
+    errand, homewards = steps_to(beside_mine, me.free), me.towards(home)
+    homewards += (GRAB - WALK) * among(me.here + move_of(homewards), layout.boxes)
     in_hand = rules.preparation_steps - me.state.time - me.read(home, me.here)
     busy = (me.read(errand, me.here) < NO_WAY) & (in_hand > _BUILDING_STEPS)
     action = jnp.select(
         [busy, me.read(home, me.here) > 0],
-        [me.towards(errand), me.towards(home)],
+        [me.towards(errand), homewards],
         _shut_doors(rules, room, me),
     )
     wanted = jnp.append(jnp.where(loose, layout.objects, FAR_AWAY), me.state.doors)
@@ -104,11 +109,11 @@ def _surf(rules: SurfingRules, me: Walker) -> Array:
 
 def _landings(rules: SurfingRules, me: Walker) -> Array:
     """The cells from which one step leads onto the wall, and one more into the room."""
-    walls, up, left = me.state.walls, MOVES[0], MOVES[2]
+    walls = me.state.walls
     ring = levels.ring(rules.board)
     below, right = (
         rules.board.holds(walls, me.cells + move) & (jnp.indices(ring.shape)[axis] < ROOM)
-        for move, axis in ((up, 1), (left, 0))
+        for move, axis in zip(_INWARDS, (1, 0), strict=True)
     )
     return (ring == ROOM + 1) & (below | right)
 

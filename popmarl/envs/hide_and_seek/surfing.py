@@ -60,7 +60,8 @@ class SurfingRules(Rules):
 
     def _fits(self, state: State, layout: Layout, cell: Array) -> Array:
         """Ramps and crates are too wide for a door."""
-        return ~among(cell, state.doors) | (is_box(layout) & ~self.is_crate(layout))
+        narrow = jnp.asarray(is_box(layout) & ~self.is_crate(layout))
+        return narrow | ~among(cell, state.doors)
 
     def _obstacles(self, state: State, viewer: Array) -> Array:
         """From a wall, boxes hide nothing."""

@@ -24,9 +24,10 @@ _PUBLIC = {
     "learners.protocol": ["Learner"],
     "reports.page": ["report"],
     "runner.configure": ["configure"],
+    "runner.exploit": ["exploit"],
     "runner.run": ["Run", "load", "train"],
     "runner.trainer": ["Trainer"],
-    "spaces": ["Box", "Discrete", "Team"],
+    "spaces": ["Box", "Discrete", "MultiDiscrete", "Team"],
     "storage.rows": ["Event", "Row"],
 }
 _HOMES = {name: module for module, names in _PUBLIC.items() for name in names}

@@ -21,12 +21,14 @@ from popmarl.league.matchmaking import Matchmaker as Matchmaker
 from popmarl.learners.protocol import Learner as Learner
 from popmarl.reports.page import report as report
 from popmarl.runner.configure import configure as configure
+from popmarl.runner.exploit import exploit as exploit
 from popmarl.runner.run import Run as Run
 from popmarl.runner.run import load as load
 from popmarl.runner.run import train as train
 from popmarl.runner.trainer import Trainer as Trainer
 from popmarl.spaces import Box as Box
 from popmarl.spaces import Discrete as Discrete
+from popmarl.spaces import MultiDiscrete as MultiDiscrete
 from popmarl.spaces import Team as Team
 from popmarl.storage.rows import Event as Event
 from popmarl.storage.rows import Row as Row

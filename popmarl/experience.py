@@ -11,13 +11,13 @@ PyTree: TypeAlias = Any
 class Observation(NamedTuple):
     """What a team's agents know. An environment gives the leading axis [agent]."""
 
-    view: Array  # [..., *view shape]
+    view: PyTree  # [..., *view shape], or a dictionary of such
     legal: Array | None  # [..., action] bool, never all false; None for continuous actions
     active: Array  # [...] bool: alive and on turn. Other agents' actions are ignored.
-    critic_view: Array | None = None  # [..., *critic view shape], never shown to a policy
+    critic_view: PyTree = None  # [..., *critic view shape], never shown to a policy
 
     @property
-    def widest_view(self) -> Array:
+    def widest_view(self) -> PyTree:
         """The most that a critic may see."""
         return self.view if self.critic_view is None else self.critic_view
 

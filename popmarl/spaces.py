@@ -2,8 +2,9 @@
 
 import functools
 import operator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,7 @@ from jax import Array
 
 from popmarl.data_parallel import draw
 from popmarl.errors import UserError
-from popmarl.experience import Observation
+from popmarl.experience import Observation, PyTree
 from popmarl.x64 import in_32_bits, narrow_type
 
 _FEW_ACTIONS = 32
@@ -61,26 +62,94 @@ class Discrete:
 
 
 @dataclass(frozen=True)
+class MultiDiscrete:
+    """An action of several parts, [part], each an integer from 0 to its size - 1.
+
+    Its `legal` is the parts' masks one after another, or None if everything is always legal.
+    """
+
+    sizes: tuple[int, ...]
+
+    def __post_init__(self) -> None:
+        _settle(self, "sizes", _counts, "a list of whole numbers, as in [3, 2]")
+
+    def split(self, values: Array) -> list[Array]:
+        """A mask or scores, [..., every part's actions], as one array for each part."""
+        return jnp.split(values, np.cumsum(self.sizes[:-1], dtype=int).tolist(), -1)
+
+
+class Parts(Mapping[str, Any]):
+    """A view that is a dictionary of `Box`es, at any depth. Unlike a `dict`, it can be hashed."""
+
+    def __init__(self, parts: Mapping[str, Any]) -> None:
+        self._parts = {name: _view(parts[name]) for name in sorted(parts, key=str)}
+
+    def __getitem__(self, name: str) -> Any:
+        return self._parts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._parts)
+
+    def __len__(self) -> int:
+        return len(self._parts)
+
+    def __hash__(self) -> int:
+        return hash(tuple(self._parts.items()))
+
+    def __repr__(self) -> str:
+        return repr(self._parts)
+
+
+View: TypeAlias = Box | Mapping[str, Any]
+Actions: TypeAlias = Discrete | MultiDiscrete | Box
+
+
+def by_part(work: Callable[..., Any], space: View, *trees: PyTree) -> Any:
+    """`work(box, *values)` for each `Box` of a view, in dictionaries that are nested as it is."""
+    if not isinstance(space, Mapping):
+        return work(space, *trees)
+    return {name: by_part(work, x, *(tree[name] for tree in trees)) for name, x in space.items()}
+
+
+def boxes_of(space: View) -> list[Box]:
+    """In the order of `jax.tree.leaves` of a view."""
+    return (
+        [box for x in space.values() for box in boxes_of(x)]
+        if isinstance(space, Mapping)
+        else [space]
+    )
+
+
+def leading_axes(space: View, views: PyTree) -> tuple[int, ...]:
+    """Those that come before one agent's view."""
+    first, box = jax.tree.leaves(views)[0], boxes_of(space)[0]
+    return tuple(first.shape[: max(first.ndim - len(box.shape), 0)])
+
+
+@dataclass(frozen=True)
 class Team:
     """Agents that share one policy. The spaces are those of one agent.
 
-    Continuous actions are a `Box` of floats with one axis and finite bounds.
+    A view is a `Box`, or a dictionary of views. Continuous actions are a `Box` of floats with one
+    axis and finite bounds.
     """
 
     name: str
     size: int
-    view: Box
-    actions: Discrete | Box
-    critic_view: Box | None = None
+    view: View
+    actions: Actions
+    critic_view: View | None = None
 
     def __post_init__(self) -> None:
         _settle(self, "name", str.__str__, "text")  # which gives the value of an enum, too
         _settle(self, "size", operator.index, "a whole number")
+        for view in ("view", "critic_view"):
+            object.__setattr__(self, view, _view(getattr(self, view)))
 
     @property
-    def widest_view(self) -> Box:
+    def widest_view(self) -> View:
         """The most that a critic may see."""
-        return self.critic_view or self.view
+        return self.view if self.critic_view is None else self.critic_view
 
     def blank_observation(self, *axes: int) -> Observation:
         """An observation of the right shapes and types, with the given leading axes."""
@@ -90,11 +159,15 @@ class Team:
 
         actions = self.actions
         return Observation(
-            view=zeros(self.view),
-            legal=jnp.ones((*axes, actions.size), bool) if isinstance(actions, Discrete) else None,
+            view=by_part(zeros, self.view),
+            legal=None if isinstance(actions, Box) else jnp.ones((*axes, width(actions)), bool),
             active=jnp.ones(axes, bool),
-            critic_view=None if self.critic_view is None else zeros(self.critic_view),
+            critic_view=None if self.critic_view is None else by_part(zeros, self.critic_view),
         )
+
+
+def _view(given: Any) -> Any:
+    return Parts(given) if isinstance(given, Mapping) else given
 
 
 def _settle(space: object, field: str, plain: Any, meaning: str) -> None:
@@ -123,23 +196,38 @@ def _tuples(nested: Any) -> Any:
     return tuple(map(_tuples, nested)) if isinstance(nested, list) else nested
 
 
-def width(actions: Discrete | Box) -> int:
-    """How many discrete actions there are, or how many numbers a continuous one has."""
+def width(actions: Actions) -> int:
+    """How many discrete actions there are over all parts, or how many numbers a continuous has."""
+    if isinstance(actions, MultiDiscrete):
+        return sum(actions.sizes)
     return actions.size if isinstance(actions, Discrete) else actions.shape[0]
 
 
-def into_bounds(actions: Discrete | Box, action: Array) -> Array:
+def with_mask(actions: Actions, seen: Observation) -> Observation:
+    """A game may leave out the mask of an action of several parts. Players always get one."""
+    if seen.legal is not None or not isinstance(actions, MultiDiscrete):
+        return seen
+    return seen._replace(legal=jnp.ones((*jnp.shape(seen.active), width(actions)), bool))
+
+
+def _for_each_part(choose: Callable[[Array], Array], actions: Actions, scores: Array) -> Array:
+    if isinstance(actions, MultiDiscrete):
+        return jnp.stack([choose(part) for part in actions.split(scores)], -1)
+    return choose(scores)
+
+
+def into_bounds(actions: Actions, action: Array) -> Array:
     """Learners think of a continuous action as running from -1 to 1. This gives the game's."""
-    if isinstance(actions, Discrete):
+    if not isinstance(actions, Box):
         return action
     low, high = actions.bounds
     return jnp.clip((low + high) / 2 + action * (high - low) / 2, low, high)
 
 
-def idle_action(actions: Discrete | Box, seen: Observation) -> Array:
+def idle_action(actions: Actions, seen: Observation) -> Array:
     """A legal action for an agent that wasn't asked: the first, or the middle of the range."""
     if seen.legal is not None:
-        return first_marked(seen.legal)
+        return _for_each_part(first_marked, actions, seen.legal)
     return into_bounds(actions, jnp.zeros((*seen.active.shape, width(actions)), jnp.float32))
 
 
@@ -153,19 +241,23 @@ def first_marked(flags: Array) -> Array:
     return first
 
 
-def legal_or_all(legal: Array) -> Array:
+def legal_or_all(actions: Actions, legal: Array) -> Array:
     """The legal actions, or all of them where there is none. It needs no kernel of its own."""
+    if isinstance(actions, MultiDiscrete):
+        parts = zip(map(Discrete, actions.sizes), actions.split(legal), strict=True)
+        return jnp.concatenate([legal_or_all(*part) for part in parts], -1)
     if legal.shape[-1] > _FEW_ACTIONS:
         return legal | ~legal.any(-1, keepdims=True)
     return legal | ~functools.reduce(operator.or_, jnp.split(legal, legal.shape[-1], -1))
 
 
 @in_32_bits
-def random_action(actions: Discrete | Box, seen: Observation, key: Array) -> Array:
+def random_action(actions: Actions, seen: Observation, key: Array) -> Array:
     """A legal action, drawn uniformly."""
     if seen.legal is None:
         shape = (*seen.active.shape, width(actions))
         return into_bounds(
             actions, draw(functools.partial(jax.random.uniform, minval=-1), key, shape)
         )
-    return jnp.where(seen.legal, draw(jax.random.uniform, key, seen.legal.shape), -1).argmax(-1)
+    luck = jnp.where(seen.legal, draw(jax.random.uniform, key, seen.legal.shape), -1)
+    return _for_each_part(lambda part: part.argmax(-1), actions, luck)

@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from popmarl import Box, Choice, Discrete, Observation, Step, Team, configure
+from popmarl import Box, Choice, Discrete, MultiDiscrete, Observation, Step, Team, configure
 
 HORIZON = 5
 
@@ -236,3 +236,48 @@ def duel(**overrides):
     league = {"snapshots": 3, "snapshot_every": 80, "panel_every": 0}
     base = configure(env=Duel, learner=SMALL_PPO, league=league)
     return configure(base, **overrides)
+
+
+@dataclass(frozen=True)
+class Signals:
+    """Three teams, with views in parts and actions in two parts, for three steps.
+
+    A lamp in a picture tells the first part of the action that pays, and a vector the second. The
+    second team's mask forbids its first part's 0, and the others have no mask.
+    """
+
+    names: tuple[str, ...] = ("red", "green", "blue")
+
+    @property
+    def teams(self):
+        view = {"picture": Box((3, 4, 1), 0, 255, "uint8"), "more": {"vector": Box((2,), 0, 1)}}
+        wide = view | {"time": Box(())}
+        actions = MultiDiscrete([3, 2])
+        return tuple(Team(x, 1 + n % 2, view, actions, wide) for n, x in enumerate(self.names))
+
+    def reset(self, key):
+        return self._cues(key), jnp.int32(0), jnp.zeros(len(self.names))
+
+    def observe(self, state):
+        seen = {}
+        for number, (team, (lamp, flag)) in enumerate(zip(self.teams, state[0], strict=True)):
+            picture = jnp.zeros((3, 4, 1), jnp.uint8).at[lamp, lamp].set(255)
+            view = {"picture": picture, "more": {"vector": jax.nn.one_hot(flag, 2)}}
+            legal = jnp.arange(5) > 0 if number == 1 else None
+            one = Observation(view, legal, True, view | {"time": state[1] / 3})
+            seen[team.name] = jax.tree.map(lambda x, n=team.size: jnp.stack([x] * n), one)
+        return seen
+
+    def step(self, state, actions, key):
+        cues, time, totals = state
+        paid = {x: (actions[x] == cues[n]).all(-1) * 1.0 for n, x in enumerate(self.names)}
+        paid[self.names[1]] -= 100.0 * (actions[self.names[1]][:, 0] == 0)
+        totals += jnp.stack([x.mean() for x in paid.values()])
+        return Step((self._cues(key), time + 1, totals), paid, time == 2, jnp.bool(False))
+
+    def outcome(self, state):
+        return dict(zip(self.names, jnp.maximum(state[2], 0) / 3, strict=True))
+
+    def _cues(self, key):
+        least = jnp.zeros((len(self.names), 2), int).at[1, 0].set(1)
+        return jax.random.randint(key, least.shape, least, jnp.array([3, 2]))

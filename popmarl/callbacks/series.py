@@ -1,6 +1,7 @@
 """What W&B and TensorBoard are shown of a run: its series by name, and its tables."""
 
 import math
+import operator
 from statistics import fmean
 from typing import Any
 
@@ -114,19 +115,28 @@ class Series:
 
     def payoff(self, league: LeagueState) -> tuple[list[str], list[list[Any]]]:
         """The same for the pairs of the payoff table that have games, the most played first."""
-        plan, (wins, games) = self._plan, league.payoff
-        teams = plan.population_of.values()
-        first, second = (
+        plan, rows = self._plan, []
+        assert plan.league
+        names = [
             {slot: f"{team}/{name}" for slot, name in slot_names(x, plan.round_steps).items()}
-            for team, x in zip(teams, (league.archives[0], league.archives[-1]), strict=True)
-        )
-        pairs = np.argwhere(games > 0)
-        pairs = pairs[np.argsort(-games[games > 0], kind="stable")[:_MAX_ROWS]]
-        rows = [
-            [first[a], second[b], float(wins[a, b] / games[a, b]), float(games[a, b])]
-            for a, b in pairs.tolist()
-            if a in first and b in second
+            for side, team in enumerate(plan.population_of.values())
+            for x in [plan.league.archive(league, side)]
         ]
+        for side, other in plan.league.blocks:
+            wins, games = map(np.asarray, league.payoff.block(side, other, plan.league.slots))
+            pairs = np.argwhere(games > 0)
+            pairs = pairs[np.argsort(-games[games > 0], kind="stable")[:_MAX_ROWS]]
+            rows += [
+                [
+                    names[side][a],
+                    names[other][b],
+                    float(wins[a, b] / games[a, b]),
+                    float(games[a, b]),
+                ]
+                for a, b in pairs.tolist()
+                if a in names[side] and b in names[other]
+            ]
+        rows = sorted(rows, key=operator.itemgetter(-1), reverse=True)[:_MAX_ROWS]
         return ["player", "opponent", "win_rate", "games"], rows
 
 

@@ -213,6 +213,36 @@ def league(
     print(json_text(result) if as_json else standings(result))
 
 
+@app.command(context_settings=_WITH_SETTINGS)
+def exploit(
+    who: Annotated[str, typer.Argument(metavar="WHO", help=f"Who is frozen: {_WHO}.")],
+    words: Annotated[list[str] | None, typer.Argument(metavar="[key=value ...]")] = None,
+    team: Annotated[
+        str | None, typer.Option(metavar="NAME", help="Who responds. By default, each that can.")
+    ] = None,
+    episodes: Annotated[
+        int | None, typer.Option(help="To score it.  [default: 4096, or 1e6 in a solved game]")
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Keep the runs, one for each team.")
+    ] = None,
+    as_json: Json = False,
+    trust: Trust = False,
+) -> None:
+    """Train a best response against a frozen player, and say what it earns.
+
+    The settings are those of its training, such as steps and learner.*.
+    """
+    from popmarl.cli.summary import exploitation
+    from popmarl.runner.exploit import exploit_with
+
+    who, words = _target_and_settings(who, words)
+    options: dict[str, Any] = {"team": team, "episodes": episodes, "out": out, "trust": trust}
+    with _interruptible(), contextlib.redirect_stdout(sys.stderr):
+        result = exploit_with(who, parse_overrides(words), **options)
+    print(json_text(result) if as_json else exploitation(result))
+
+
 @app.command()
 def report(
     folders: Folders,

@@ -8,21 +8,30 @@ from popmarl.cli.tables import aligned
 from popmarl.evaluation.comparison import CONFIDENCE, method_names
 from popmarl.evaluation.results import (
     Comparison,
+    PairOfTeams,
     Ratings,
 )
 from popmarl.storage.folder import Folder
 
+_MAX_SITUATIONS = 64
 _MAX_COLUMNS = 24  # of the win rates; more would not fit a terminal
 
 
 def standings(result: Ratings) -> str:
     games = result["episodes"]
     played = f"{games} fresh episodes for each pair. Elo's intervals are over episodes, not seeds."
+    first_pair = PairOfTeams(teams=list(result["players"]), win_rates=result["win_rates"])
     parts = [
         played if games else "The table is exact.",
         *(_ratings(result, team) for team in result["players"]),
-        _win_rates(result),
+        *(_win_rates(x["teams"], x["win_rates"]) for x in result.get("pairs", [first_pair])),
     ]
+    if "pairs" in result:
+        missing = "α-rank" if "mixture" in result else "Nash mixture and no α-rank"
+        parts.append(
+            f"Each table has the further teams played by their first members. There is no {missing}"
+            ", which with more than two teams would take games between every line-up."
+        )
     if "nash_conv" in result:
         parts.append(_solved(result))
     if by_run := result.get("nash_conv_by_run"):
@@ -34,17 +43,19 @@ def standings(result: Ratings) -> str:
 
 
 def _ratings(result: Ratings, team: str) -> str:
-    rows = [["", team, "Elo", f"{CONFIDENCE:.0%} interval", "mixture", "α-rank"]]
+    found = {"mixture": result.get("mixture"), "α-rank": result.get("alpha_rank")}
+    columns = {title: x[team] for title, x in found.items() if x}
+    rows = [["", team, "Elo", f"{CONFIDENCE:.0%} interval", *columns]]
     for place, name in enumerate(result["players"][team]):
         elo, (low, high) = result["elo"][team][place], result["elo_intervals"][team][place]
         interval = f"{round(low)} to {round(high)}" if result["episodes"] else "exact"
-        shares = (f"{x[team][place]:.3f}" for x in (result["mixture"], result["alpha_rank"]))
+        shares = (f"{x[place]:.3f}" for x in columns.values())
         rows.append([str(place), name, str(round(elo)), interval, *shares])
-    return "\n".join(aligned(rows, "><>>>>"))
+    return "\n".join(aligned(rows, "><>>" + ">" * len(columns)))
 
 
-def _win_rates(result: Ratings) -> str:
-    (first, second), table = result["players"], np.array(result["win_rates"])
+def _win_rates(teams: Sequence[str], win_rates: list[list[float]]) -> str:
+    (first, second), table = teams, np.array(win_rates)
     rows, columns = (
         np.linspace(0, size - 1, min(size, _MAX_COLUMNS)).round().astype(int)
         for size in table.shape
@@ -60,14 +71,18 @@ def _solved(result: Ratings) -> str:
     def shown(probabilities: list[float]) -> str:
         return " ".join(f"{p:.3f}" for p in probabilities)
 
+    members = ", ".join(f"{x:.4f}" for x in result["members_nash_conv"])
     lines = [
         f"The mixtures have a NashConv of {result['nash_conv']:.4f}, and earn the first team "
-        f"{result['value']:.4f}. They play each action with these probabilities:"
+        f"{result['value']:.4f}. The members' last policies have a NashConv of {members}."
     ]
     rows = []
     for team, strategy in result["strategies"].items():
         by_name = strategy if isinstance(strategy, dict) else {"": strategy}
         rows += [(team, name, shown(row)) for name, row in by_name.items()]
+    if len(rows) > _MAX_SITUATIONS:
+        return "\n".join([*lines, f"--json has the mixtures' play in all {len(rows)} situations."])
+    lines.append("The mixtures play each action with these probabilities:")
     return "\n".join(lines + aligned(rows, "<<<", gap=1))
 
 

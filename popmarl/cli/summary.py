@@ -1,8 +1,7 @@
 """An evaluation's result, in words."""
 
-from popmarl.evaluation.results import (
-    Scores,
-)
+from popmarl.evaluation.comparison import CONFIDENCE
+from popmarl.evaluation.results import Exploitation, Scores
 
 
 def summary(result: Scores, against: str | None) -> str:
@@ -23,6 +22,26 @@ def summary(result: Scores, against: str | None) -> str:
     if result["capped"]:
         lines.append(f"{result['capped']} episodes were stopped at the cap on steps.")
     return "\n".join(lines)
+
+
+def exploitation(result: Exploitation) -> str:
+    lines = [
+        f"Best responses after {result['steps']:,} steps, in {result['episodes']:,} fresh episodes "
+        f"each. Intervals are {CONFIDENCE:.0%}, over episodes."
+    ]
+    for name, team in result["teams"].items():
+        lines.append(f"{name}: earns {_with_interval(team['return_mean'], team['interval'])}")
+        if team["gain"] is not None and team["gain_interval"]:
+            gain = _with_interval(team["gain"], team["gain_interval"])
+            lines.append(f"  that is {gain} more than the named player's {team['baseline']:.4f}")
+        if "exact_best" in team:
+            lines.append(f"  the exact best response earns {team['exact_best']:.4f}")
+    lines.append("A better response may exist, so these are lower bounds on exploitability.")
+    return "\n".join(lines)
+
+
+def _with_interval(value: float, interval: list[float]) -> str:
+    return f"{value:.4f} ({interval[0]:.4f} to {interval[1]:.4f})"
 
 
 def _figures(stats: dict[str, float]) -> str:

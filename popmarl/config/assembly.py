@@ -48,10 +48,11 @@ def make_rounds(
         learner = plan.learners.get(team.name)
         if learner is None:
             assert league
-            populations[team.name] = Frozen(side, team, seat.player, initial, league.slots)
+            slots = len(league.rivals) * league.slots
+            populations[team.name] = Frozen(side, team, seat.player, initial, slots)
             continue
-        exploring, rival = Seat(team, learner, greedy=False), seats[1 - side] if league else None
-        rollout = Rollout(env, exploring, rival, league, learner.num_envs, learner.rollout_length)
+        exploring, rivals = Seat(team, learner, greedy=False), (*seats[side + 1 :], *seats[:side])
+        rollout = Rollout(env, exploring, rivals, league, learner.num_envs, learner.rollout_length)
         updates, pbt = plan.round_steps // steps_per_update(learner), plan.pbt.get(team.name)
         populations[team.name] = Population(
             side, team, learner, initial, rollout, updates, plan.horizon, plan.shaping_steps, pbt

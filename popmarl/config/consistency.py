@@ -15,8 +15,9 @@ from popmarl.errors import UserError, unknown
 from popmarl.field_types import divisors, require_divisor
 from popmarl.hooks import implements
 from popmarl.hyperparameters import bounds, check_population
+from popmarl.joint_actions import MAX_COMBINATIONS
 from popmarl.learners.protocol import is_data_parallel
-from popmarl.spaces import Discrete, Team
+from popmarl.spaces import Box, Discrete, MultiDiscrete, Team
 from popmarl.text_files import as_size
 from popmarl.training.acting import baseline_player, is_baseline
 from popmarl.training.round import steps_per_update
@@ -30,7 +31,7 @@ def check_seats(config: Config) -> None:
     env, league = config.env.built, config.league
     if len(env.teams) == 1 and (league.symmetric or league.fixed):
         key = "league.symmetric" if league.symmetric else "league.fixed"
-        raise UserError(f"{key} needs a game of two teams, and this has one. Remove it.")
+        raise UserError(f"{key} needs a game of two teams or more, and this has one. Remove it.")
     if league.symmetric:
         _require_symmetric(config)
     for player in league.fixed:
@@ -84,28 +85,37 @@ def check_together(config: Config) -> None:
 
 def _require_symmetric(config: Config) -> None:
     env = config.env.built
-    first, second = env.teams
-    if dataclasses.replace(second, name=first.name) != first or not env.symmetric:
-        raise UserError(
-            f"league.symmetric needs a game that is the same for both teams, but in this one "
-            f"{first.name!r} and {second.name!r} differ. Remove it."
-        )
-    if second.name in config.teams:
-        raise UserError(
-            f"Under league.symmetric the population of {first.name!r} plays both sides, so "
-            f"teams.{second.name} can't apply. Set teams.{first.name} instead."
-        )
+    first, *others = env.teams
+    for other in others:
+        if dataclasses.replace(other, name=first.name) != first or not env.symmetric:
+            raise UserError(
+                f"league.symmetric needs a game that is the same for every team, but in this one "
+                f"{first.name!r} and {other.name!r} differ. Remove it."
+            )
+        if other.name in config.teams:
+            raise UserError(
+                f"Under league.symmetric the population of {first.name!r} plays every side, so "
+                f"teams.{other.name} can't apply. Set teams.{first.name} instead."
+            )
 
 
 def _require_fit(learner: Component, team: Team) -> None:
+    actions, combinations = team.actions, 0
+    if isinstance(actions, MultiDiscrete):
+        combinations = math.prod(actions.sizes)
+
     def fits(candidate: Any) -> bool:
-        return isinstance(team.actions, candidate.action_spaces)
+        jointly = 0 < combinations <= MAX_COMBINATIONS and Discrete in candidate.action_spaces
+        return jointly or isinstance(actions, candidate.action_spaces)
 
     if not fits(learner.built):
-        kind = "discrete" if isinstance(team.actions, Discrete) else "continuous"
+        kind = "continuous" if isinstance(actions, Box) else "discrete"
+        why = ""
+        if combinations and Discrete in learner.built.action_spaces:
+            why = f", with {combinations:,} combinations. Its limit is {MAX_COMBINATIONS:,}"
         others = [name for name, made in LEARNERS.built_in.items() if fits(made)]
         raise UserError(
-            f"{learner.name} can't play the {kind} actions of the team {team.name!r}. "
+            f"{learner.name} can't play the {kind} actions of the team {team.name!r}{why}. "
             f"Choose a learner that can: {', '.join(others)}."
         )
 

@@ -76,7 +76,7 @@ def make_plan(config: Config) -> Plan:
         learners=learning,
         population_of={name: _population_of(config, name) for name in names},
         twins=_are_twins(config),
-        league=_league(config) if len(names) == 2 else None,
+        league=_league(config) if len(names) > 1 else None,
         evaluation=_evaluation(config),
         pbt={name: _pbt(config, x) for name, x in learning.items() if config.pbt.enabled},
         steps=config.steps,
@@ -152,7 +152,7 @@ def _are_twins(config: Config) -> bool:
 
     A user's learner may depend on its team's name, so it never counts.
     """
-    if len(learners(config)) != 2:
+    if not len(learners(config)) == len(config.env.built.teams) == 2:
         return False
     first, second = config.env.built.teams
     own, other = (learner_setting(config, team.name) for team in (first, second))
@@ -174,6 +174,7 @@ def _league(config: Config) -> League:
         decay=settings.decay,
         symmetric=settings.symmetric,
         fixed=settings.fixed,
+        teams=len(config.env.built.teams),
     )
 
 

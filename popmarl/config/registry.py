@@ -7,6 +7,7 @@ from typing import Any
 from popmarl.envs.classic.cartpole import CartPole
 from popmarl.envs.classic.pendulum import Pendulum
 from popmarl.envs.games.kuhn_poker import KuhnPoker
+from popmarl.envs.games.leduc_poker import LeducPoker
 from popmarl.envs.games.matrix import Matrix, RockPaperScissors
 from popmarl.envs.gymnax_adapter import from_gymnax
 from popmarl.envs.hide_and_seek.courtyard import Courtyard
@@ -18,12 +19,14 @@ from popmarl.envs.maxatar.breakout import Breakout
 from popmarl.envs.maxatar.freeway import Freeway
 from popmarl.envs.maxatar.seaquest import Seaquest
 from popmarl.envs.maxatar.space_invaders import SpaceInvaders
+from popmarl.envs.pgx_adapter import from_pgx
 from popmarl.envs.protocol import Env
 from popmarl.league.alphastar import AlphaStar
 from popmarl.league.matchmaking import Latest, Matchmaker, Nash, OpenAIFive, Pfsp, Recent, Uniform
 from popmarl.learners.actor_critic import ActorCritic
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
+from popmarl.learners.mmd import MMD
 from popmarl.learners.optimizers import Adam, Muon, RMSProp, Transformation
 from popmarl.learners.ppo import PPO
 from popmarl.learners.pqn import PQN
@@ -65,13 +68,22 @@ ENVS = Kind(
         "games/matrix": Matrix,
         "games/rock_paper_scissors": RockPaperScissors,
         "games/kuhn_poker": KuhnPoker,
+        "games/leduc_poker": LeducPoker,
     },
-    suites={"gymnax": from_gymnax, "jaxmarl": from_jaxmarl},
+    suites={"gymnax": from_gymnax, "jaxmarl": from_jaxmarl, "pgx": from_pgx},
 )
 LEARNERS = Kind(
     "learner",
     Learner,
-    {"dqn": DQN, "ddpg": DDPG, "sac": SAC, "actor_critic": ActorCritic, "ppo": PPO, "pqn": PQN},
+    {
+        "dqn": DQN,
+        "ddpg": DDPG,
+        "sac": SAC,
+        "actor_critic": ActorCritic,
+        "ppo": PPO,
+        "pqn": PQN,
+        "mmd": MMD,
+    },
 )
 MATCHMAKERS = Kind(
     "matchmaker",

@@ -54,6 +54,8 @@ def resolve(
     league["matchmaking"] = _build_matchmaker(league["matchmaking"])
     learner = build_learner(env, table["learner"], "learner")
     teams = build_teams(env, learner, table["teams"], stored_learner)
+    if env.built.one_population and not teams.keys() - {env.built.teams[0].name}:
+        league.setdefault("symmetric", True)
     built = {"env": env, "learner": learner, "teams": teams, "league": league}
     config = validated(Config, table | built, "")
     check_seats(config)

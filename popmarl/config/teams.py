@@ -14,13 +14,17 @@ from popmarl.config.validation import require_table, validated
 from popmarl.errors import UserError, unknown
 from popmarl.field_types import Table
 from popmarl.learners.sac import SAC
-from popmarl.spaces import Box, Discrete
+from popmarl.spaces import Box, Discrete, MultiDiscrete
 from popmarl.training.acting import is_baseline
 
 StoredLearner: TypeAlias = Callable[[str, str, Component], Table | None]
 """From an `init_from`, a team's name and the game, to the learner that those weights need."""
 
-_ENTROPY_AIMS = {Discrete: "entropy_share", Box: "entropy_per_number"}
+_ENTROPY_AIMS = {
+    Discrete: "entropy_share",
+    MultiDiscrete: "entropy_share",
+    Box: "entropy_per_number",
+}
 
 
 def build_learner(env: Component, table: Table, key: str) -> Component:
@@ -66,7 +70,7 @@ def build_teams(
 
 def _refuse_idle_entropy(env: Component, learner: Component) -> None:
     """SAC has an aim for each kind of action. Settings that give both, as a run's do, suit any."""
-    given = [name for name in _ENTROPY_AIMS.values() if name in (learner.given or {})]
+    given = [name for name in set(_ENTROPY_AIMS.values()) if name in (learner.given or {})]
     used = {_ENTROPY_AIMS[type(team.actions)] for team in env.built.teams}
     if isinstance(learner.built, SAC) and given and used.isdisjoint(given):
         raise UserError(

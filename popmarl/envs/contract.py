@@ -10,13 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from popmarl.envs.protocol import Env, Step
+from popmarl.envs.protocol import MAX_TEAMS, Env, Step
 from popmarl.envs.timing import timing_of
 from popmarl.envs.wrapper import Conformed
 from popmarl.errors import UserError
 from popmarl.experience import Observation, PyTree
 from popmarl.hooks import implements
-from popmarl.spaces import Box, Discrete, Team, random_action
+from popmarl.spaces import Box, Discrete, MultiDiscrete, Team, boxes_of, random_action, with_mask
 from popmarl.trees import by_name, is_key, select
 from popmarl.tuning import full_precision
 from popmarl.x64 import narrow_type
@@ -31,9 +31,9 @@ def check_teams(env: Env) -> None:
     teams = env.teams
     _require(
         isinstance(teams, tuple | list)
-        and len(teams) in (1, 2)
+        and 1 <= len(teams) <= MAX_TEAMS
         and all(isinstance(team, Team) for team in teams),
-        "teams must be a tuple of one or two popmarl.Team",
+        f"teams must be a tuple of 1 to {MAX_TEAMS} popmarl.Team",
     )
     _require(len({team.name for team in teams}) == len(teams), "the teams' names must differ")
     for team in teams:
@@ -41,19 +41,22 @@ def check_teams(env: Env) -> None:
         _require(team.size >= 1, f"the team {team.name!r} must have an agent")
         _require(
             _is_view(team.view) and _is_view(team.widest_view),
-            f"a view of {team.name!r} must be a popmarl.Box of at least one real number",
+            f"a view of {team.name!r} must be a popmarl.Box of at least one real number, or a "
+            "dictionary of such views, whose keys are text without dots",
         )
         _require(
-            _rows_fit(team.view) and _rows_fit(team.widest_view),
+            all(map(_rows_fit, boxes_of(team.view) + boxes_of(team.widest_view))),
             "a view with entities=(start, width) must have one axis, of start and some rows more",
         )
         _require(
             _are_actions(team.actions),
-            "actions must be a popmarl.Discrete of at least one, or a popmarl.Box of float32 or "
-            "float64 with one axis and finite bounds, within ±1e38",
+            "actions must be a popmarl.Discrete of at least one, a popmarl.MultiDiscrete of such "
+            "parts, or a popmarl.Box of float32 or float64 with one axis and finite bounds, "
+            "within ±1e38",
         )
     _require(
-        len(teams) == 1 or implements(env, Env.outcome), "a game of two teams needs outcome(state)"
+        len(teams) == 1 or implements(env, Env.outcome),
+        "a game of two teams or more needs outcome(state)",
     )
 
 
@@ -72,24 +75,27 @@ def check_play(env: Env, games: int, steps: int, seed: int) -> None:
     for team in env.teams:
         seen = jax.tree.map(lambda x: np.asarray(x)[running], observations[team.name])
         for name, space in (("view", team.view), ("critic_view", team.critic_view)):
-            if space is None:
-                continue
+            views, ends = (jax.tree.leaves(getattr(x, name)) for x in (seen, final[team.name]))
+            for box, view, end in zip(boxes_of(space) if space else (), views, ends, strict=True):
+                _require(
+                    all(_broadcasts(bound.shape, box.shape) for bound in box.bounds),
+                    f"the bounds of the {name} of {team.name!r} must fit its shape, {box.shape}",
+                )
+                _require(
+                    _within(view, box),
+                    f"the {name} of {team.name!r} must be finite and within its Box",
+                )
+                _require(
+                    jnp.isfinite(end).all(),
+                    f"the {name} of {team.name!r} must be finite after the last step too",
+                )
+        if seen.legal is not None:
+            legal, actions = seen.legal[seen.active], team.actions
+            parts = actions.split(legal) if isinstance(actions, MultiDiscrete) else [legal]
             _require(
-                all(_broadcasts(bound.shape, space.shape) for bound in space.bounds),
-                f"the bounds of the {name} of {team.name!r} must fit its shape, {space.shape}",
+                all(part.any(-1).all() for part in parts),
+                f"every active agent of {team.name!r} needs a legal action",
             )
-            _require(
-                _within(getattr(seen, name), space),
-                f"the {name} of {team.name!r} must be finite and within its Box",
-            )
-            _require(
-                jnp.isfinite(getattr(final[team.name], name)).all(),
-                f"the {name} of {team.name!r} must be finite after the last step too",
-            )
-        _require(
-            seen.legal is None or seen.legal[seen.active].any(-1).all(),
-            f"every active agent of {team.name!r} needs a legal action",
-        )
         earned = np.asarray(rewards[team.name])[running]
         _require(np.isfinite(earned).all(), f"the rewards of {team.name!r} must be finite")
     alike = functools.partial(jnp.array_equal, equal_nan=True)  # a step after the last may be NaN
@@ -99,9 +105,8 @@ def check_play(env: Env, games: int, steps: int, seed: int) -> None:
     )
     for name, values in jax.vmap(game.statistics)(last).items():
         _require(np.isfinite(values[over]).all(), f"the statistic {name!r} must be finite")
-    if len(env.teams) == 2:
-        outcomes = jax.vmap(game.outcome)(last)[over]
-        _require(_within(outcomes, Box((), 0, 1)), "the outcome must be from 0 to 1")
+    for outcomes in jax.tree.leaves(jax.vmap(env.outcome)(last)) if len(env.teams) > 1 else ():
+        _require(_within(outcomes[over], Box((), 0, 1)), "the outcome must be from 0 to 1")
     if implements(env, Env.render):
         picture = env.render(jax.device_get(jax.tree.map(lambda x: x[0], last)))
         _require(
@@ -151,7 +156,11 @@ def check_shapes(env: Env) -> None:
     state = _traced("reset", env.reset, key)
     _check_state(state, key)
     blank = jax.eval_shape(lambda: {t.name: t.blank_observation(t.size) for t in env.teams})
-    _require_alike("observations", _traced("observe", env.observe, state), blank)
+    seen = _traced("observe", env.observe, state)
+    for team in env.teams:
+        if isinstance(seen, dict) and isinstance(own := seen.get(team.name), Observation):
+            seen[team.name] = jax.eval_shape(functools.partial(with_mask, team.actions), own)
+    _require_alike("observations", seen, blank)
     actions = jax.eval_shape(functools.partial(_random_actions, env), blank, key)
     step = _traced(
         "step", env.step, state, jax.eval_shape(Conformed(env).as_declared, actions), key
@@ -187,8 +196,14 @@ def check_shapes(env: Env) -> None:
         "statistics must give a dictionary whose keys are text, or {}",
     )
     scalars = list(statistics.items())
-    if len(env.teams) == 2:
-        scalars.append(("outcome", _traced("outcome", env.outcome, state)))
+    if len(names := [team.name for team in env.teams]) > 1:
+        outcome = _traced("outcome", env.outcome, state)
+        by_team = isinstance(outcome, Mapping)
+        _require(
+            outcome.keys() == set(names) if by_team else len(names) == 2,
+            f"outcome must give a dictionary with a result for each of {', '.join(names)}",
+        )
+        scalars += [("outcome", x) for x in (outcome.values() if by_team else [outcome])]
     for name, value in scalars:
         is_scalar = getattr(value, "shape", None) == () and _is_real(value.dtype)
         _require(is_scalar, f"{name!r} must be a scalar")
@@ -244,6 +259,9 @@ def _is_real(dtype: Any) -> bool:
 
 
 def _is_view(view: object) -> bool:
+    if isinstance(view, Mapping):
+        named = all(isinstance(name, str) and name and "." not in name for name in view)
+        return bool(view) and named and all(map(_is_view, view.values()))
     return isinstance(view, Box) and min(view.shape, default=1) > 0 and _is_real(view.dtype)
 
 
@@ -263,6 +281,8 @@ def _rows_fit(view: Box) -> bool:
 def _are_actions(actions: object) -> bool:
     if isinstance(actions, Discrete):
         return actions.size >= 1
+    if isinstance(actions, MultiDiscrete):
+        return min(actions.sizes, default=0) >= 1
     if not (isinstance(actions, Box) and _is_view(actions) and len(actions.shape) == 1):
         return False
     low, high = actions.bounds
@@ -275,7 +295,7 @@ def _are_actions(actions: object) -> bool:
 
 
 def _random_actions(env: Env, seen: dict[str, Observation], key: Array) -> dict[str, Array]:
-    keys = zip(env.teams, jax.random.split(key), strict=False)
+    keys = zip(env.teams, jax.random.split(key, len(env.teams)), strict=True)
     return {team.name: random_action(team.actions, seen[team.name], key) for team, key in keys}
 
 

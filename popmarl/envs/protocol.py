@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,8 @@ Game = TypeVar("Game", bound=type)
 ScriptedPlayer: TypeAlias = Callable[[PyTree, Array], dict[str, Array]]
 """From a state and a key, to each team's actions."""
 
+MAX_TEAMS = 8
+ORDINALS = ("first", "second", "third", "fourth")  # the teams of a game that only has seats
 RULES = (
     *("reset", "observe", "step", "statistics"),
     *("outcome", "scripted", "carry_over", "shaping", "retired"),
@@ -34,20 +36,23 @@ class Step(NamedTuple):
 
 
 class Env:
-    """A game for one team or two. `popmarl.check_env` tests an implementation.
+    """A game for one to eight teams. `popmarl.check_env` tests an implementation.
 
-    It must have `teams`, `reset`, `observe` and `step`, and with two teams also `outcome`. The
+    It must have `teams`, `reset`, `observe` and `step`, and with several teams also `outcome`. The
     rest is optional. A class that has these need not inherit from this one.
     """
 
     teams: tuple[Team, ...]
-    """One team or two."""
+    """One to eight."""
 
     timing: Timing = Timing()
     """Promises about episodes, which let training leave out work."""
 
     symmetric: bool = True
-    """False if one population must not play both teams, though their spaces agree."""
+    """False if one population must not play every team, though their spaces agree."""
+
+    one_population: bool = False
+    """True if `league.symmetric` should be on unless a run's settings say otherwise."""
 
     version: int | None = None
     """Raise it when the rules change. Opening an older run then gives a warning."""
@@ -68,10 +73,17 @@ class Env:
 
     @abc.abstractmethod
     def step(self, state: PyTree, actions: Mapping[str, Array], key: Array) -> Step:
-        """Apply each team's actions: [agent] int32, or if continuous [agent, action] float32."""
+        """Apply each team's actions.
 
-    def outcome(self, state: PyTree) -> Array:
-        """The first team's result in a finished game, from 0 (a loss) to 1 (a win)."""
+        They are [agent] int32, with several parts [agent, part] int32, and if continuous
+        [agent, action] float32.
+        """
+
+    def outcome(self, state: PyTree) -> Any:
+        """Each team's result in a finished game, by name, from 0 (a loss) to 1 (a win).
+
+        With two teams it may be one number, the first team's.
+        """
         raise NotImplementedError("This game has no outcome.")
 
     def statistics(self, state: PyTree) -> dict[str, Array]:

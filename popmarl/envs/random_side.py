@@ -1,8 +1,8 @@
-"""Games in which two teams of the same size and spaces may change places."""
+"""Games in which teams of the same size and spaces may change places."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,12 +17,12 @@ from popmarl.trees import select
 
 @dataclass(frozen=True)
 class _Seating(Env):
-    """Passes each call on to the game. Where `_seats` says so, the teams' names are exchanged."""
+    """Passes each call on to the game. Each team sits as many seats further on as `_seats` says."""
 
     env: Env
 
     def _seats(self, state: PyTree) -> tuple[PyTree, Array]:
-        """The game's own state, and whether the first team sits in the second's seat."""
+        """The game's own state, and how far the teams have moved on: with two, a bool."""
         raise NotImplementedError
 
     @property
@@ -32,9 +32,10 @@ class _Seating(Env):
     def observe(self, state: PyTree) -> dict[str, Observation]:
         return self._seated(state, self.env.observe(self._seats(state)[0]))
 
-    def outcome(self, state: PyTree) -> Array:
+    def outcome(self, state: PyTree) -> Any:
         game, exchanged = self._seats(state)
-        outcome = self.env.outcome(game)
+        if isinstance(outcome := self.env.outcome(game), Mapping):
+            return self._seated(state, outcome)
         return jnp.asarray(jnp.where(exchanged, 1 - outcome, outcome))
 
     def statistics(self, state: PyTree) -> dict[str, Array]:
@@ -50,11 +51,20 @@ class _Seating(Env):
         return self._seated(state, self.env.retired(self._seats(state)[0]))
 
     def _step(self, state: PyTree, actions: Mapping[str, Array], key: Array) -> Step:
-        step: Step = self.env.step(self._seats(state)[0], self._seated(state, actions), key)
+        step: Step = self.env.step(self._seats(state)[0], self._seated(state, actions, -1), key)
         return step._replace(rewards=self._seated(state, step.rewards))
 
-    def _seated(self, state: PyTree, by_team: Mapping[str, PyTree]) -> dict[str, PyTree]:
-        return select(self._seats(state)[1], swap_teams(by_team), dict(by_team))
+    def _seated(
+        self, state: PyTree, values: Mapping[str, PyTree], way: int = 1
+    ) -> dict[str, PyTree]:
+        """From values by seat to values by team, or the other `way`."""
+        names, moved = [team.name for team in self.teams], self._seats(state)[1]
+        found = {name: values[name] for name in names}
+        for seats in range(1, len(names)):
+            others = names[way * seats :] + names[: way * seats]
+            shifted = {name: values[other] for name, other in zip(names, others, strict=True)}
+            found = select(moved if moved.dtype == bool else moved == seats, shifted, found)
+        return found
 
 
 def swap_teams(by_team: Mapping[str, PyTree]) -> dict[str, PyTree]:
@@ -64,12 +74,12 @@ def swap_teams(by_team: Mapping[str, PyTree]) -> dict[str, PyTree]:
 
 class State(NamedTuple):
     game: PyTree
-    exchanged: Array  # bool: for this episode, the first team sits in the second's seat
+    exchanged: Array  # how many seats on each team sits in this episode: with two teams, a bool
 
 
 @dataclass(frozen=True)
 class RandomSide(_Seating):
-    """A symmetric game. The teams change places at random, so that one policy learns both."""
+    """A symmetric game. The teams change places at random, so one policy learns every seat."""
 
     @property
     def timing(self) -> Timing:  # type: ignore[override]
@@ -77,7 +87,11 @@ class RandomSide(_Seating):
 
     def reset(self, key: Array) -> State:
         game_key, seat_key = jax.random.split(key)
-        return State(self.env.reset(game_key), jax.random.bernoulli(seat_key, jnp.float32(0.5)))
+        if (teams := len(self.teams)) == 2:
+            return State(self.env.reset(game_key), jax.random.bernoulli(seat_key, jnp.float32(0.5)))
+        return State(
+            self.env.reset(game_key), jax.random.randint(seat_key, (), 0, teams, jnp.int32)
+        )
 
     def step(self, state: State, actions: Mapping[str, Array], key: Array) -> Step:
         step = self._step(state, actions, key)

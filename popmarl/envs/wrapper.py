@@ -7,11 +7,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl.envs import outcomes
 from popmarl.envs.protocol import RULES, Env, Step
 from popmarl.envs.timing import timing_of
 from popmarl.experience import Observation, PyTree
 from popmarl.hooks import implements
-from popmarl.spaces import Box, legal_or_all
+from popmarl.spaces import Box, Team, legal_or_all, with_mask
 from popmarl.trees import is_key
 from popmarl.tuning import full_precision
 from popmarl.x64 import narrowed
@@ -32,9 +33,8 @@ class Conformed(Env):
 
     def observe(self, state: PyTree) -> dict[str, Observation]:
         seen = self._env.observe(state)
-        return narrowed(
-            {team.name: Observation(*map(_or_none, seen[team.name])) for team in self.teams}
-        )
+        arrays = {x.name: Observation(*map(_arrays, seen[x.name])) for x in self.teams}
+        return narrowed({x.name: with_mask(x.actions, arrays[x.name]) for x in self.teams})
 
     def step(self, state: PyTree, actions: Mapping[str, Array], key: Array) -> Step:
         after, rewards, *ends = self._env.step(state, self.as_declared(actions), key)
@@ -44,7 +44,7 @@ class Conformed(Env):
         return _floats(self._env.statistics(state))
 
     def outcome(self, state: PyTree) -> Array:
-        return jnp.asarray(self._env.outcome(state), jnp.float32)
+        return outcomes.as_array(self.teams, self._env.outcome(state))
 
     def scripted(self, state: PyTree, key: Array) -> dict[str, Array]:
         return narrowed(dict(self._env.scripted(state, key)))
@@ -72,7 +72,7 @@ class _Wrapped(Env):
         self.teams, self.timing, game = tuple(env.teams), timing_of(env), Conformed(env)
         own = (name for name in RULES if implements(env, vars(Env)[name]))
         rules = {name: getattr(game, name) for name in own}
-        rules["observe"] = lambda state: {n: _playable(x) for n, x in game.observe(state).items()}
+        rules["observe"] = lambda state: _playable(self.teams, game.observe(state))
         vars(self).update({name: _traced_once(rule) for name, rule in rules.items()})
 
 
@@ -81,12 +81,18 @@ def wrap_for_training(env: Env) -> Env:
     return _Wrapped(env)  # type: ignore[abstract]
 
 
-def _playable(seen: Observation) -> Observation:
+def _playable(teams: tuple[Team, ...], seen: dict[str, Observation]) -> dict[str, Observation]:
     """A game may leave no legal move, off turn or after the end. No learner need allow for that."""
-    return seen if seen.legal is None else seen._replace(legal=legal_or_all(seen.legal))
+    return seen | {
+        team.name: seen[team.name]._replace(legal=legal_or_all(team.actions, legal))
+        for team in teams
+        if (legal := seen[team.name].legal) is not None
+    }
 
 
-def _or_none(values: Any) -> Any:
+def _arrays(values: Any) -> Any:
+    if isinstance(values, Mapping):
+        return {name: _arrays(x) for name, x in values.items()}
     return None if values is None else jnp.asarray(values)
 
 

@@ -154,6 +154,8 @@ def _participants(target: Any, given: Options) -> tuple[Env, Lineup, Lineup | No
             f"{option('policy')} and {option('against')} both name the {min(against)}. "
             "Name one of each team."
         )
+    if any(len(against.keys() | {team}) < len(teams) for team in policy):  # of three or more
+        against = baseline_lineup("random", env) | find(None) | policy | against
     return env, policy, against
 
 

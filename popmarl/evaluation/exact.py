@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from popmarl.envs.games.tree import Decisions, Solvable
+from popmarl.envs.wrapper import Conformed
 from popmarl.evaluation.policy import Policy, batches
 from popmarl.experience import Observation, PyTree
 from popmarl.hooks import implements
@@ -32,14 +33,29 @@ def strategies(env: Solvable, decisions: Decisions, policies: Sequence[Policy]) 
 
 @full_precision("strategy")
 def _strategy(env: Solvable, decisions: Decisions, seat: Seat, params: PyTree) -> Array:
-    rows, memories = [], {0: seat.blank_memory()}  # by the move that it follows
-    for index, situation in enumerate(decisions.situations):
-        state = jax.tree.map(jnp.asarray, situation.state)
-        seen, memory = seat.shown(state, env.observe(state)), memories[situation.after]
-        rows.append(_probabilities(seat, params, memory, seen, decisions.actions))
-        after, moves = seat.act(params, memory, seen, jax.random.key(0)), decisions.moves(index)
-        memories |= dict.fromkeys(range(moves.start, moves.stop), after.memory)
-    return jnp.stack(rows)
+    """The situations go by depth, since each needs the memory after the one that led to it."""
+    game = Conformed(env)
+
+    def read(situation: tuple[PyTree, PyTree]) -> tuple[Array, PyTree]:
+        state, memory = situation
+        seen = seat.shown(state, game.observe(state))
+        after = seat.act(params, memory, seen, jax.random.key(0)).memory
+        return _probabilities(seat, params, memory, seen, decisions.actions), after
+
+    rows = jnp.zeros((len(decisions.situations), decisions.actions))
+    memories = seat.blank_memory(1 + len(rows))  # at the start, and then after each situation
+    for level in decisions.levels:
+        own = [decisions.situations[index] for index in level]
+        states = jax.tree.map(lambda *x: jnp.asarray(np.stack(x)), *(x.state for x in own))
+        inputs = (states, take(memories, np.array([-(-x.after // decisions.actions) for x in own])))
+        found, after = jax.lax.map(read, inputs, batch_size=1 if _is_sampled(seat) else len(own))
+        rows = rows.at[level].set(found)
+        memories = jax.tree.map(lambda x, y, at=level: x.at[1 + at].set(y), memories, after)
+    return rows
+
+
+def _is_sampled(seat: Seat) -> bool:
+    return not (seat.player.greedy_by_default or implements(seat.player, Player.probabilities))
 
 
 def _probabilities(

@@ -49,7 +49,7 @@ class Members:
     def members(self) -> list[MemberScore]:
         """Each member's `team`, `member`, `hyperparameters` and `score`.
 
-        The score is its mean return in fresh games, against all of the other team's members.
+        The score is its mean return in fresh games, against all of the other teams' members.
         Each is cut off after 10,000 steps. A member that has diverged scores −∞.
         """
         return [
@@ -69,7 +69,7 @@ class Members:
         """One member's policy, or a snapshot by its name. A game of one team needs no `team`."""
         lineup = self._lineup
         if team is None and len(lineup) > 1:
-            raise UserError(f"This run has two teams. Name one: {' or '.join(lineup)}.")
+            raise UserError(f"This run has several teams. Name one: {' or '.join(lineup)}.")
         team = next(iter(lineup)) if team is None else team
         if team not in lineup:
             raise unknown("team", team, lineup)

@@ -39,7 +39,9 @@ def load_policy(who: str | Path, /, *, trust: bool = False, **code: Any) -> Poli
     folder, team, member = player_names.parse(who)
     run = open_run(folder.path, trust, **code)
     if team is None and len(teams := run.plan.env.teams) > 1:
-        raise UserError(f"{who} has two teams. Name a member, as in {who}:{teams[0].name}/best.")
+        raise UserError(
+            f"{who} has several teams. Name a member, as in {who}:{teams[0].name}/best."
+        )
     return run.policy(team, member or "best")
 
 

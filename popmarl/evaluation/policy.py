@@ -1,8 +1,8 @@
 """Policies that have left training, and the teams that they can play for."""
 
 import functools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -17,9 +17,9 @@ from popmarl.envs.protocol import Env
 from popmarl.errors import UserError
 from popmarl.experience import Observation, PyTree
 from popmarl.field_types import Table
-from popmarl.learners.protocol import Player
+from popmarl.learners.protocol import Player, team_for
 from popmarl.networks.torsos import Entity
-from popmarl.spaces import Team
+from popmarl.spaces import Box, Team, View, by_part, leading_axes, with_mask
 from popmarl.storage import files, policy_file
 from popmarl.training.acting import Seat, baseline_player
 from popmarl.trees import is_key, require_key, tile
@@ -34,10 +34,11 @@ class Policy:
     _player: Player = field(repr=False)
     params: PyTree = field(repr=False)
     _about: Table = field(default_factory=dict, repr=False)  # what an exported file says of it
+    _greedy: bool | None = field(default=None, repr=False)  # in place of its player's way
 
     def act(
         self,
-        observation: Observation | ArrayLike,
+        observation: Observation | ArrayLike | Mapping[str, Any],
         key: Array,
         memory: PyTree = None,
         greedy: bool | None = None,
@@ -74,7 +75,8 @@ class Policy:
         ) -> PyTree:
             seen = narrowed(_as_observation(self, seen))
             if memory is None:
-                memory = tile(self._player.blank_memory(self.team), *seen.active.shape)
+                blank = self._player.blank_memory(team_for(self._player, self.team))
+                memory = tile(blank, *seen.active.shape)
             return Seat(self.team, self._player, greedy).act(params, memory, seen, key)[:2]
 
         return jax.jit(act, static_argnums=4)
@@ -82,31 +84,49 @@ class Policy:
 
 def _as_observation(policy: Policy, seen: Any) -> Observation:
     team = policy.team
-    if isinstance(seen, dict):
-        raise UserError(f"A policy takes its own team's observation. Pass seen[{team.name!r}].")
-    try:
-        view = seen.view if isinstance(seen, Observation) else jnp.asarray(seen)
-    except (TypeError, ValueError):
+    if isinstance(seen, dict) and (isinstance(team.view, Box) or seen.keys() != team.view.keys()):
+        parts = "" if isinstance(team.view, Box) else f" Its view has {', '.join(team.view)}."
         raise UserError(
-            f"A policy takes an Observation or an array of views, and this {type(seen).__name__} "
-            "is neither. Pass the view alone."
+            f"A policy takes its own team's observation. Pass seen[{team.name!r}].{parts}"
+        )
+    try:
+        view = seen.view if isinstance(seen, Observation) else seen
+        view = by_part(lambda _, part: jnp.asarray(part), team.view, view)
+    except (TypeError, ValueError, KeyError):
+        raise UserError(
+            f"A policy takes an Observation or views of the shape {_shapes(team.view)}, and this "
+            f"{type(seen).__name__} is neither. Pass the view alone."
         ) from None
-    shape = tuple(team.view.shape)
-    leading = view.shape[: view.ndim - len(shape)]
-    if not _reads(policy, view.shape[len(leading) :], team.view.entities):
-        raise UserError(f"The policy needs views that end in the shape {shape}, not {view.shape}.")
+    leading = leading_axes(team.view, view)
+    found = by_part(lambda box, x: replace(box, shape=x.shape[len(leading) :]), team.view, view)
+    if not _reads(policy, found):
+        raise UserError(
+            f"The policy needs views that end in the shape {_shapes(team.view)}, not "
+            f"{jax.tree.map(jnp.shape, view)}."
+        )
     if isinstance(seen, Observation):
-        return seen
+        return with_mask(team.actions, seen)
     return team.blank_observation(*leading)._replace(view=view)
 
 
-def _reads(policy: Policy, shape: tuple[int, ...], entities: tuple[int, int] | None) -> bool:
+def _shapes(view: View) -> Any:
+    return by_part(lambda box: box.shape, view)
+
+
+def _reads(policy: Policy, view: View) -> bool:
     """An entity network reads any number of rows. Others need the shape that they trained on."""
     trained = policy.team.view
+    if not (isinstance(trained, Box) and isinstance(view, Box)):
+        return bool(_shapes(view) == _shapes(trained))
     if not (trained.entities and isinstance(policy._player.network, Entity)):
-        return tuple(shape) == tuple(trained.shape)
-    start, width = trained.entities
-    return entities == (start, width) and len(shape) == 1 and (shape[0] - start) % width == 0
+        return view.shape == trained.shape
+    (start, width), shape = trained.entities, view.shape
+    return view.entities == (start, width) and len(shape) == 1 and (shape[0] - start) % width == 0
+
+
+def greedily(policy: Policy) -> Policy:
+    """For a match in which only this team takes its best action."""
+    return replace(policy, _greedy=True)
 
 
 def is_finite(policy: Policy) -> bool:
@@ -144,9 +164,9 @@ def matchups(policy: Lineup, against: Lineup) -> dict[str, Lineup]:
 
 def seat(policy: Policy, team: Team, greedy: bool | None) -> Seat:
     """Put a policy on a team of another environment, or of the one it was trained in."""
-    was, readable = policy.team, _reads(policy, team.view.shape, team.view.entities)
+    was, readable = policy.team, _reads(policy, team.view)
     for what, trained, here, fits in (
-        ("views of shape", was.view.shape, team.view.shape, readable),
+        ("views of shape", _shapes(was.view), _shapes(team.view), readable),
         ("the actions", was.actions, team.actions, was.actions == team.actions),
     ):
         if not fits:
@@ -154,4 +174,4 @@ def seat(policy: Policy, team: Team, greedy: bool | None) -> Seat:
                 f"The {team.name} were trained on {what} {trained}, but this game has {here}. "
                 "Use the env options that they were trained with."
             )
-    return Seat(team, policy._player, greedy)
+    return Seat(team, policy._player, policy._greedy if greedy is None else greedy)

@@ -22,10 +22,11 @@ class RatedPlayer(NamedTuple):
     policy: Policy
     run: int | None = None  # its place among the runs; a fixed opponent has none
     compared: bool = False  # whether it stands for its run against others
+    member: int | None = None  # its number, unless it is a snapshot or a fixed opponent
 
 
 def open_runs(targets: Sequence[str | Path | SavedRun], trust: bool) -> list[SavedRun]:
-    """The runs of one game of two teams. A folder of several seeds gives them all."""
+    """The runs of one game of several teams. A folder of several seeds gives them all."""
     runs: list[SavedRun] = []
     for target in targets:
         if isinstance(target, SavedRun):
@@ -61,7 +62,8 @@ def rated_players(runs: Sequence[SavedRun], team: str, snapshots: int | None) ->
         counts = ranked(league.matchmaker, league.population)
         fixed.update(league.fixed)
         for number, policy in enumerate(lineup_of(run)[team]):
-            found.append(RatedPlayer(f"{prefix}/{number}", policy, place, bool(counts[number])))
+            name = f"{prefix}/{number}"
+            found.append(RatedPlayer(name, policy, place, bool(counts[number]), number))
         learns = run.plan.population_of[team] in run.plan.learners
         past = snapshots_of(run, team, snapshots) if learns else {}
         found += [RatedPlayer(f"{prefix}/{name}", policy, place) for name, policy in past.items()]

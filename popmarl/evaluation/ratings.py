@@ -1,36 +1,34 @@
 """`league`: a round robin over the players of some runs, and how they rate."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 from pydantic import Field
 
 from popmarl.config.validation import validated
-from popmarl.envs.games.tree import Decisions, GameTree, Solvable
-from popmarl.evaluation import comparison, exact, round_robin
+from popmarl.envs.games.tree import Solvable
+from popmarl.evaluation import comparison, round_robin
 from popmarl.evaluation.rated_players import MAX_PLAYERS, RatedPlayer, open_runs, rated_players
-from popmarl.evaluation.results import (
-    ExactRatings,
-    Ratings,
-    Strategy,
-)
+from popmarl.evaluation.results import Ratings
 from popmarl.evaluation.saved_run import SavedRun
+from popmarl.evaluation.solved import SolvedGame, equilibrium
 from popmarl.field_types import Count, Size, Whole
-from popmarl.league import elo, nash
+from popmarl.league import elo
 from popmarl.league.alpha_rank import alpha_rank
 from popmarl.league.payoff import Payoff
 from popmarl.training.acting import BASELINES
 
 _RESAMPLES = 200
 _EXACT_GAMES = 1e6  # what an exact entry counts as
-_TOLERANCE = 1e-6  # of the table's range, and about what float32 can tell
-_MAX_TURNS = 100_000
+
+ByPair: TypeAlias = Mapping[tuple[int, int], np.ndarray]
+"""For each pair of sides, the results of the first one's players against the second's."""
 
 
 @dataclass(frozen=True)
@@ -58,53 +56,72 @@ def league(
     sides = [rated_players(runs, team, snapshots) for team in teams]
     policies = [[player.policy for player in side] for side in sides]
 
-    tree = GameTree(env) if isinstance(env, Solvable) else None
-    if tree:
-        assert isinstance(env, Solvable)
-        strategies = [exact.strategies(env, *x) for x in zip(tree.sides, policies, strict=True)]
-        rows, columns = map(Decisions.plan, tree.sides, strategies)
-        outcomes = (rows @ tree.outcomes @ columns.T)[..., None]
-    else:
-        outcomes = round_robin.outcomes(env, policies[0], policies[1], given.episodes, given.seed)
-    table = outcomes.mean(-1, dtype=np.float64)
-    ratings, intervals = _elo(outcomes, _EXACT_GAMES if tree else given.episodes, given.seed)
-    mixture = _mixture(table)
+    pairs = list(itertools.combinations(range(len(teams)), 2))
+    solved = SolvedGame(env, policies) if isinstance(env, Solvable) else None
+    outcomes = {
+        pair: solved.outcomes(pair)[..., None]
+        if solved
+        else round_robin.outcomes(env, policies, pair, given.episodes, given.seed)
+        for pair in pairs
+    }
+    tables = {pair: x.mean(-1, dtype=np.float64) for pair, x in outcomes.items()}
+    counts, games = list(map(len, sides)), _EXACT_GAMES if solved else given.episodes
+    ratings, intervals = _elo(outcomes, counts, games, given.seed)
 
     def by_team(values: Sequence[Any]) -> dict[str, Any]:
         return {team: np.asarray(x).tolist() for team, x in zip(teams, values, strict=True)}
 
     result: Ratings = {
-        "episodes": None if tree else given.episodes,
+        "episodes": None if solved else given.episodes,
         "players": by_team([[player.name for player in side] for side in sides]),
-        "win_rates": table.tolist(),
-        "elo": by_team(np.split(ratings, [len(table)])),
-        "elo_intervals": by_team(np.split(intervals, [len(table)])),
-        "mixture": by_team(mixture),
-        "alpha_rank": by_team(alpha_rank(table)),
+        "win_rates": tables[0, 1].tolist(),
+        "elo": by_team(np.split(ratings, np.cumsum(counts[:-1]))),
+        "elo_intervals": by_team(np.split(intervals, np.cumsum(counts[:-1]))),
     }
-    if tree:
-        result = {**result, **_solved(tree, teams, strategies, mixture)}
+    if solved or len(teams) == 2:
+        mixture = solved.mixture() if solved else equilibrium(tables[0, 1])
+        result["mixture"] = by_team(mixture)
+    if len(teams) == 2:
+        result["alpha_rank"] = by_team(alpha_rank(tables[0, 1]))
+    else:
+        result["pairs"] = [
+            {"teams": [teams[side] for side in pair], "win_rates": table.tolist()}
+            for pair, table in tables.items()
+        ]
+    if solved:
+        result = {**result, **solved.ratings(mixture, _members(sides))}
     if len(runs) > 1:
-        names, scores = [str(run.path) for run in runs], _between_runs(table, sides, len(runs))
+        names, scores = [str(run.path) for run in runs], _between_runs(tables, sides, len(runs))
         result["comparisons"] = comparison.compare(names, comparison.methods(runs), scores)
-        if tree:
-            alone = (_nash_conv_of(run, tree, sides, strategies, table) for run in range(len(runs)))
+        if solved:
+            own = ([[x.run == run for x in side] for side in sides] for run in range(len(runs)))
+            alone = (x.nash_conv(x.mixture()) for x in map(solved.among, own))
             result["nash_conv_by_run"] = dict(zip(names, alone, strict=True))
     return result
 
 
-def _elo(outcomes: np.ndarray, games: float, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Ratings, [player], and their intervals, [player, 2], from resampling the episodes."""
+def _members(sides: Sequence[Sequence[RatedPlayer]]) -> list[list[int]]:
+    """For each member that every team has, its place among each team's players."""
+    places = [{(x.run, x.member): n for n, x in enumerate(side)} for side in sides]
+    members = (x for x in places[0] if x[1] is not None and all(x in side for side in places))
+    return [[side[member] for side in places] for member in members]
 
-    @jax.jit
-    def fit(wins: Array, guess: Array) -> Array:
-        return elo.ratings(Payoff(wins, jnp.full_like(wins, games)), False, guess)
+
+def _elo(
+    outcomes: ByPair, players: Sequence[int], games: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Ratings, [player], and their intervals, [player, 2], from resampling the episodes."""
+    starts, episodes = np.cumsum([0, *players]), outcomes[0, 1].shape[-1]
+    fit = jax.jit(lambda once, guess: elo.ratings(once.plus(once.turned()), True, guess))
 
     def rated(weights: np.ndarray, guess: np.ndarray) -> np.ndarray:
-        wins = games * (outcomes @ (weights / episodes).astype(outcomes.dtype))
-        return np.asarray(fit(wins, guess), float)
+        wins, played = np.zeros((2, starts[-1], starts[-1]))
+        for pair, own in outcomes.items():
+            block = tuple(slice(starts[side], starts[side + 1]) for side in pair)
+            wins[block] = games * (own @ (weights / episodes).astype(own.dtype))
+            played[block] = games
+        return np.asarray(fit(Payoff(jnp.asarray(wins), jnp.asarray(played)), guess), float)
 
-    *players, episodes = outcomes.shape
     ratings = rated(np.ones(episodes), np.zeros(sum(players)))
     if episodes == 1:
         return ratings, np.stack([ratings] * 2, -1)
@@ -116,53 +133,12 @@ def _elo(outcomes: np.ndarray, games: float, seed: int) -> tuple[np.ndarray, np.
     return ratings, np.stack([np.minimum(low, ratings), np.maximum(high, ratings)], -1)
 
 
-def _mixture(table: np.ndarray) -> list[np.ndarray]:
-    rows, columns = (jnp.ones(size, bool) for size in table.shape)
-    centred = jnp.asarray(table - table.mean())  # so that float32 keeps the differences
-    found = nash.solve(centred, rows, columns, _TOLERANCE, _MAX_TURNS)
-    return [np.asarray(side, float) / np.asarray(side, float).sum() for side in found]
-
-
-def _solved(
-    tree: GameTree, teams: list[str], strategies: list[np.ndarray], mixture: list[np.ndarray]
-) -> ExactRatings:
-    def written(side: Decisions, strategy: np.ndarray) -> Strategy:
-        names = [situation.name for situation in side.situations]
-        by_name = dict(sorted(zip(names, strategy.tolist(), strict=True)))
-        return by_name.get("") or by_name  # a matrix game has one situation, without a name
-
-    mixed = list(map(Decisions.mixed, tree.sides, strategies, mixture))
-    rows, columns = map(Decisions.plan, tree.sides, mixed)
-    return {
-        "nash_conv": tree.nash_conv(*mixed),
-        "value": float(rows @ tree.returns @ columns),
-        "strategies": dict(zip(teams, map(written, tree.sides, mixed), strict=True)),
-        "player_strategies": {
-            team: [written(side, strategy) for strategy in own]
-            for team, side, own in zip(teams, tree.sides, strategies, strict=True)
-        },
-    }
-
-
-def _nash_conv_of(
-    run: int,
-    tree: GameTree,
-    sides: list[list[RatedPlayer]],
-    strategies: list[np.ndarray],
-    table: np.ndarray,
-) -> float:
-    """That of the mixture over one run's own players."""
-    own = [np.flatnonzero([player.run == run for player in side]) for side in sides]
-    kept = [side[places] for side, places in zip(strategies, own, strict=True)]
-    mixed = map(Decisions.mixed, tree.sides, kept, _mixture(table[np.ix_(*own)]))
-    return tree.nash_conv(*mixed)
-
-
-def _between_runs(table: np.ndarray, sides: list[list[RatedPlayer]], runs: int) -> np.ndarray:
-    """Each run's members against each other run's, half of the time on either team."""
-    rows, columns = (
+def _between_runs(tables: ByPair, sides: list[list[RatedPlayer]], runs: int) -> np.ndarray:
+    """Each run's members against each other run's, equally often on each team."""
+    members = [
         np.array([[x.compared and x.run == run for x in side] for run in range(runs)])
         for side in sides
-    )
-    as_first = rows @ table @ columns.T / np.outer(rows.sum(1), columns.sum(1))
+    ]
+    shares = [x / x.sum(1, keepdims=True) for x in members]
+    as_first = np.mean([shares[a] @ table @ shares[b].T for (a, b), table in tables.items()], 0)
     return np.asarray((as_first + 1 - as_first.T) / 2)

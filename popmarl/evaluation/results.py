@@ -41,10 +41,16 @@ class Comparison(TypedDict):
     interval: list[float] | None
 
 
+class PairOfTeams(TypedDict):
+    teams: list[str]
+    win_rates: list[list[float]]
+
+
 class ExactRatings(TypedDict, total=False):
     """Only for a game that is small enough to solve."""
 
     nash_conv: float
+    members_nash_conv: list[float]
     value: float
     strategies: dict[str, Strategy]
     player_strategies: dict[str, list[Strategy]]
@@ -56,9 +62,30 @@ class Ratings(ExactRatings):
 
     episodes: int | None
     players: dict[str, list[str]]
-    win_rates: list[list[float]]
+    win_rates: list[list[float]]  # of the first team against the second
+    pairs: NotRequired[list[PairOfTeams]]  # with more than two teams
     elo: dict[str, list[float]]
     elo_intervals: dict[str, list[list[float]]]
-    mixture: dict[str, list[float]]
-    alpha_rank: dict[str, list[float]]
+    mixture: NotRequired[dict[str, list[float]]]  # with two teams, or in a solved game
+    alpha_rank: NotRequired[dict[str, list[float]]]  # with two teams
     comparisons: NotRequired[list[Comparison]]
+
+
+class BestResponse(TypedDict):
+    """One team's, against the frozen players of all the others."""
+
+    return_mean: float
+    interval: list[float]  # over episodes
+    greedy: bool
+    baseline: float | None  # what the named player of this team earns, if there is one
+    gain: float | None
+    gain_interval: list[float] | None
+    exact_best: NotRequired[float]  # in a solved game: the most that any response can earn
+
+
+class Exploitation(TypedDict):
+    """From `exploit`."""
+
+    episodes: int
+    steps: int
+    teams: dict[str, BestResponse]

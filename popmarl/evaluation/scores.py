@@ -120,7 +120,7 @@ def _play(
     cap: int,
 ) -> _Episodes:
     names = [team.name for team in env.teams]
-    rivals = next((len(lineup[name]) for name in names if name != subject), 1)
+    rivals = max((len(lineup[name]) for name in names if name != subject), default=1)
     batch = min(-(-episodes // rivals), _MAX_BATCH)
     match = make_match(env, lineup, greedy)
     total = episodes * len(lineup[subject])
@@ -129,7 +129,7 @@ def _play(
     require_host_room(2 * total * each, f"The scores of {total:,} episodes", option("episodes"))
     stacked = [jax.tree.map(lambda *x: jnp.stack(x), *(p.params for p in lineup[n])) for n in names]
     tables = [  # who plays at each, and how many of its episodes count
-        ([member if name == subject else rival for name in names], count - done)
+        ([member if name == subject else rival % len(lineup[name]) for name in names], count - done)
         for member, rival, count in _pairings(len(lineup[subject]), rivals, episodes)
         for done in range(0, count, batch)
     ]

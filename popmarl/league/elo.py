@@ -51,16 +51,15 @@ def ratings(payoff: Payoff, one_population: bool, guess: Array | None = None) ->
     return jnp.where(rated, POINTS * (skill - skill.mean(where=rated)), jnp.nan)
 
 
-def squared(payoff: Payoff) -> Payoff:
-    """One square table over both teams' players. Team-mates never meet."""
+def squared(payoff: Payoff, first: int | None = None) -> Payoff:
+    """One square table over all teams' players. Team-mates never meet.
 
-    def joined(first: Array, second: Array) -> Array:
-        rows, columns = first.shape
-        return jnp.vstack(
-            [jnp.pad(first, ((0, 0), (rows, 0))), jnp.pad(second, ((0, 0), (0, columns)))]
-        )
-
-    return Payoff(*map(joined, payoff, payoff.seen_by(1)))
+    The columns begin after the `first` team's players, who by default are all the rows.
+    """
+    rows, columns = payoff.wins.shape
+    first = rows if first is None else first
+    once = Payoff(*(jnp.pad(x, ((0, first + columns - rows), (first, 0))) for x in payoff))
+    return once.plus(once.turned())
 
 
 def with_ties(square: Payoff) -> Payoff:

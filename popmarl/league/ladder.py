@@ -61,7 +61,7 @@ def prior(ladder: Ladder, archives: Sequence[Archive]) -> Prior:
 
 @full_precision("ratings")
 def worth(known: Prior, archives: Sequence[Archive]) -> Array:
-    """How much a game would tell: [side, slot, rival slot]. The rival must be on the ladder.
+    """How much a game would tell: [side, slot, other side, slot]. The other must be on the ladder.
 
     One who is not on it yet learns most from an equal. Between two who are, a game is worth what it
     takes off the variance of the ladder's height, which is most across a weak step.
@@ -75,8 +75,7 @@ def worth(known: Prior, archives: Sequence[Archive]) -> Array:
     covariance = one_by_one(jnp.linalg.solve, elo.curvature(known.information), height)
     leverage = jnp.where(rated[:, None], (covariance[:, None] - covariance) ** 2 + _LEAST, 1)
     found = rated * leverage * jax.nn.sigmoid(lead) * jax.nn.sigmoid(-lead)
-    by_side = found.reshape((sides, players // sides) * 2)
-    return jnp.stack([by_side[side, :, (side + 1) % sides] for side in range(sides)])
+    return found.reshape((sides, players // sides) * 2)
 
 
 @full_precision("ratings")

@@ -1,5 +1,6 @@
 """The league between rounds: draw opponents, record results, take snapshots."""
 
+import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -21,8 +22,8 @@ from popmarl.tuning import full_precision
 
 class LeagueState(NamedTuple):
     archives: tuple[Archive, ...]  # by side
-    payoff: Payoff  # with the first side on the rows
-    new_wins: Array  # [side, member, rival slot] in the last round
+    payoff: Payoff  # in blocks, with the earlier side of each pair on the rows
+    new_wins: Array  # [side, member, rival × slot] in the last round
     last_snapshot: Array  # [side, member] the round after which it was taken, or it began anew
     ladder: Ladder  # which only the logs read
 
@@ -61,7 +62,10 @@ def systematic_sample(weights: Array, count: int, key: Array) -> Array:
 
 @dataclass(frozen=True)
 class League:
-    """Two sides with `population` members each, or one `symmetric` side that is its own rival."""
+    """A side of `population` members for each team, or one `symmetric` side that plays them all.
+
+    A side's *rivals* are the other teams, numbered from the one after it.
+    """
 
     matchmaker: Matchmaker
     population: int
@@ -71,6 +75,7 @@ class League:
     decay: float
     symmetric: bool = False
     fixed: tuple[str, ...] = ()  # the players that have the last groups to themselves
+    teams: int = 2
 
     @property
     def slots(self) -> int:
@@ -78,28 +83,52 @@ class League:
 
     @property
     def sides(self) -> int:
-        return 1 if self.symmetric else 2
+        return 1 if self.symmetric else self.teams
+
+    @property
+    def rivals(self) -> range:
+        return range(self.teams - 1)
+
+    @property
+    def blocks(self) -> list[tuple[int, int]]:
+        """The pairs of sides in the payoff table. A symmetric side stands in it twice."""
+        return list(itertools.combinations(range(max(self.sides, 2)), 2))
 
     @property
     def resets_members(self) -> bool:
         return implements(self.matchmaker, Matchmaker.review)
 
-    def rivals(self, state: LeagueState, side: int) -> Archive:
-        return state.archives[(side + 1) % self.sides]
+    def side_of(self, side: int, rival: int) -> int:
+        """Where that rival of a side stands in the payoff table."""
+        return 1 if self.symmetric else (side + 1 + rival) % self.teams
+
+    def archive(self, state: LeagueState, side: int) -> Archive:
+        return state.archives[side % self.sides]
+
+    def table(self, state: LeagueState, side: int, rival: int) -> Payoff:
+        return state.payoff.block(side, self.side_of(side, rival), self.slots)
+
+    def no_games(self) -> Payoff:
+        return empty_payoff(self.slots, max(self.sides, 2))
 
     def init(self, policies: Sequence[PyTree]) -> LeagueState:
         archives = (open_archive(side, self.population, self.snapshots) for side in policies)
         members = (self.sides, self.population)
-        no_wins = jnp.zeros((*members, self.slots), jnp.float32)
+        no_wins = jnp.zeros((*members, len(self.rivals) * self.slots), jnp.float32)
         never, ladder = jnp.zeros(members, jnp.int32), empty_ladder(*members, self.snapshots)
-        return LeagueState(tuple(archives), empty_payoff(self.slots), no_wins, never, ladder)
+        return LeagueState(tuple(archives), self.no_games(), no_wins, never, ladder)
 
-    def candidates(self, state: LeagueState, side: int, member: Array, now: Array) -> Candidates:
-        rivals, table = self.rivals(state, side), state.payoff.seen_by(side)
+    def candidates(
+        self, state: LeagueState, side: int, member: Array, now: Array, rival: int = 0
+    ) -> Candidates:
+        rivals, table = (
+            self.archive(state, self.side_of(side, rival)),
+            self.table(state, side, rival),
+        )
         return Candidates(
             win_rate=take(table, member).win_rate,
             games=table.games[member],
-            new_wins=state.new_wins[side, member],
+            new_wins=state.new_wins[side, member].reshape(-1, self.slots)[rival],
             age=jnp.where(rivals.live, 0, now - rivals.born),
             live=rivals.live,
             filled=rivals.filled,
@@ -110,11 +139,18 @@ class League:
         )
 
     def sample_opponents(
-        self, state: LeagueState, side: int, member: Array, matching: PyTree, now: Array, key: Array
+        self,
+        state: LeagueState,
+        side: int,
+        member: Array,
+        matching: PyTree,
+        now: Array,
+        key: Array,
+        rival: int = 0,
     ) -> tuple[Opponent, PyTree]:
-        """One member's opponents, [group], and its matchmaker's new state."""
-        rivals, fixed = self.rivals(state, side), len(self.fixed)
-        weighed = self.matchmaker.weigh(matching, self.candidates(state, side, member, now))
+        """One member's opponents from one rival, [group], and its matchmaker's new state."""
+        rivals, fixed = self.archive(state, self.side_of(side, rival)), len(self.fixed)
+        weighed = self.matchmaker.weigh(matching, self.candidates(state, side, member, now, rival))
         if not (isinstance(weighed, tuple) and len(weighed) == 2):
             raise UserError("The matchmaker's weigh must give a pair. Return (weights, state).")
         weights, matching = weighed
@@ -126,21 +162,21 @@ class League:
         return Opponent(take(rivals.policies, held), slots, rivals.born[held]), matching
 
     def results_by_slot(
-        self, state: LeagueState, side: int, met: Opponent, results: Payoff
+        self, state: LeagueState, side: int, met: Opponent, results: Payoff, rival: int = 0
     ) -> Payoff:
         """One member's results by opponent, as a row of the table, [rival slot].
 
         A result against a fixed opponent, or a snapshot that has since been overwritten, has no
         place there, and is dropped.
         """
-        still_there = self.rivals(state, side).born[met.slot] == met.born
+        still_there = self.archive(state, self.side_of(side, rival)).born[met.slot] == met.born
         row = jnp.zeros(self.slots).at[met.slot]
         return Payoff(*(row.add(jnp.where(still_there, x, 0.0), mode="drop") for x in results))
 
     def record(self, payoff: Payoff, games: Payoff) -> Payoff:
-        """Add a whole table of games, which has the first team on its rows."""
+        """Add a whole table of games, in the blocks of `payoff`."""
         payoff = payoff.plus(games)
-        return payoff.plus(games.seen_by(1)) if self.symmetric else payoff
+        return payoff.plus(games.turned()) if self.symmetric else payoff
 
     def forget(self, payoff: Payoff, side: int, slots: Array) -> Payoff:
         """Clear all that is known of the marked slots, [slot], of one side."""
@@ -159,7 +195,10 @@ class League:
         payoff = decayed(state.payoff, state.archives[0].live, self.decay)
         for side, result in enumerate(results):
             rows = Payoff(*(jnp.pad(x, ((0, self.snapshots), (0, 0))) for x in result))
-            payoff = self.record(payoff, rows.seen_by(side))
+            for rival in self.rivals:
+                own = Payoff(*(x[:, rival * self.slots : (rival + 1) * self.slots] for x in rows))
+                payoff = payoff.plus_block(side, self.side_of(side, rival), own)
+                payoff = payoff.plus(own.turned()) if self.symmetric else payoff
         archives = [
             refresh(*x, self.population) for x in zip(state.archives, policies, strict=True)
         ]
@@ -200,7 +239,8 @@ class League:
         """Whether one side takes a snapshot, of whom, and into which slot."""
         played = None
         if self.matchmaker.evicts_least_played:
-            played = state.payoff.seen_by(side).games[:, : self.population].sum(-1)
+            tables = [self.table(state, side, rival).games for rival in self.rivals]
+            played = jnp.hstack([games[:, : self.population] for games in tables]).sum(-1)
         slot, finite = next_slot(state.archives[side], now, played), state.archives[side].filled
         if not self.resets_members:
             turn, early = jnp.divmod(now, self.snapshot_rounds)
@@ -208,10 +248,13 @@ class League:
             return Snapshots((early == 0) & finite[member], member, slot, jnp.bool(False))
 
         members, waited = jnp.arange(self.population), now - state.last_snapshot[side]
-        candidates = jax.vmap(lambda member: self.candidates(state, side, member, now))(members)
-        asks, resets = jax.vmap(self.matchmaker.review)(
-            candidates, waited, waited >= self.snapshot_rounds, jax.random.split(key, len(members))
-        )
+        due, keys = waited >= self.snapshot_rounds, jax.random.split(key, len(members))
+
+        def review(rival: int) -> tuple[Array, Array]:
+            seen = jax.vmap(lambda x: self.candidates(state, side, x, now, rival))(members)
+            return jax.vmap(self.matchmaker.review)(seen, waited, due, keys)
+
+        asks, resets = (jnp.stack(x).all(0) for x in zip(*map(review, self.rivals), strict=True))
         asks &= finite[members]
         member = jnp.where(asks, waited, -1).argmax()
         return Snapshots(asks[member], member, slot, asks[member] & resets[member])

@@ -6,6 +6,8 @@ from the archive. With it, the *challenges* are played, which keep the ladder of
 Apart from that, snapshots that have not met may play, to complete the table.
 """
 
+import itertools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -13,8 +15,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.league import elo, ladder
+from popmarl.league.archive import Archive
 from popmarl.league.league import League, LeagueState
-from popmarl.league.payoff import Payoff, empty_payoff
+from popmarl.league.payoff import Payoff, against, empty_payoff
 
 RANDOM = -1  # in place of a slot: the random player
 _DRAWN = 2  # panellists from the live members, and as many again from the whole archive
@@ -24,7 +27,7 @@ _DOUBTFUL = 3  # of each side's rated snapshots, that also challenge
 
 
 class Pairings(NamedTuple):
-    """Pairs to play. Every field has the leading axis [pair]."""
+    """Pairs to play, or with more teams line-ups. Every field has the leading axis [pair]."""
 
     slots: Array  # [pair, team]
     wanted: Array  # bool
@@ -34,7 +37,7 @@ class Pairings(NamedTuple):
 class Results(NamedTuple):
     """Means over each pair's episodes."""
 
-    outcome: Array  # [pair] the first team's
+    outcome: Array  # [pair] the first team's, or with more than two teams [pair, team]
     returns: Array  # [pair, team]
 
 
@@ -48,28 +51,41 @@ class Standings(NamedTuple):
 
 
 def unmet(league: League, state: LeagueState) -> Pairings:
-    """Snapshots that have no games against each other.
+    """Snapshots that have no games against each other. Any further team plays its newest.
 
     The list is padded to the most that one round can add.
     """
-    first, second = (a.filled & ~a.live for a in (state.archives[0], state.archives[-1]))
-    missing = first[:, None] & second & (state.payoff.games == 0)
-    missing = jnp.triu(missing) if league.symmetric else missing
-    room = league.sides * league.snapshots
-    pairs = jnp.arange(room)
-    return Pairings(jnp.argwhere(missing, size=room), pairs < missing.sum(), pairs)
+    archives = [league.archive(state, side) for side in range(league.teams)]
+    room, lists = min(league.sides, 2) * league.snapshots, []
+    for side, other in league.blocks:
+        first, second = (a.filled & ~a.live for a in (archives[side], archives[other]))
+        games = state.payoff.block(side, other, league.slots).games
+        missing = first[:, None] & second & (games == 0)
+        missing = jnp.triu(missing) if league.symmetric else missing
+        met = dict(zip((side, other), jnp.argwhere(missing, size=room).T, strict=True))
+        seats = [
+            met[team] if team in met else jnp.full(room, _newest(archive))
+            for team, archive in enumerate(archives)
+        ]
+        pairs = jnp.arange(room)
+        lists.append(Pairings(jnp.stack(seats, -1), pairs < missing.sum(), pairs))
+    return Pairings(*map(jnp.concatenate, zip(*lists, strict=True)))
 
 
 def panel(league: League, state: LeagueState, due: Array, key: Array) -> Pairings:
     """Every member against every panellist, in the order [side, member, panellist]."""
-    sides = []
-    for side in range(league.sides):
-        rivals = league.rivals(state, side)
+
+    def panellists(side: int, rival: int) -> Array:
+        rivals = league.archive(state, league.side_of(side, rival))
         pools = jnp.repeat(jnp.stack([rivals.live & rivals.filled, rivals.filled]), _DRAWN, axis=0)
-        drawn = jax.random.categorical(jax.random.fold_in(key, side), jnp.log(pools * 1.0))
-        panellists = jnp.concatenate([jnp.array([RANDOM, league.population]), drawn])
-        pairs = jnp.meshgrid(jnp.arange(league.population), panellists, indexing="ij")
-        sides.append(jnp.stack(pairs[::-1] if side else pairs, -1).reshape(-1, 2))
+        own_key = jax.random.fold_in(key, side + rival * (league.sides + 1))
+        drawn = jax.random.categorical(own_key, jnp.log(pools * 1.0))
+        return jnp.concatenate([jnp.array([RANDOM, league.population]), drawn])
+
+    members, sides = jnp.arange(league.population)[:, None], []
+    for side in range(league.sides):
+        seats = jnp.broadcast_arrays(members, *(panellists(side, x) for x in league.rivals))
+        sides.append(_seated(side, seats).reshape(-1, league.teams))
     slots = jnp.concatenate(sides)
     deal = 2 * league.snapshots + jnp.arange(len(slots)) % (_STEADY + 2 * _DRAWN)
     return Pairings(slots, jnp.full(len(slots), due), deal)
@@ -78,31 +94,47 @@ def panel(league: League, state: LeagueState, due: Array, key: Array) -> Pairing
 def challenges(
     league: League, state: LeagueState, known: ladder.Prior, due: Array, key: Array
 ) -> Pairings:
-    """Every member and a few snapshots, each against the rival who would tell the most about it."""
-    worth = ladder.worth(known, state.archives)
+    """Every member and a few snapshots, each against the rivals who would tell the most of it."""
+    all_worth = ladder.worth(known, state.archives)
     rated = known.information.any(1).reshape(league.sides, -1)
     luck = jax.random.uniform(key, rated.shape, jnp.float32, minval=0.5)
     sides, wanted = [], []
     for side, archive in enumerate(state.archives):
-        new, best = archive.filled & ~archive.live & ~rated[side], worth[side].max(-1)
+        others = (league.side_of(side, rival) % league.sides for rival in league.rivals)
+        worth = jnp.stack([all_worth[side, :, other] for other in others])  # [rival, slot, slot]
+        new, best = archive.filled & ~archive.live & ~rated[side], worth.max((0, -1))
         picked = [
             jax.lax.top_k(new * luck[side], _NEWCOMERS),
             jax.lax.top_k(rated[side] * best, _DOUBTFUL),
         ]
         own = jnp.concatenate([jnp.arange(league.population), *(slots for _, slots in picked)])
-        pairs = [own, worth[side, own].argmax(-1)]
-        sides.append(jnp.stack(pairs[::-1] if side else pairs, -1))
+        sides.append(_seated(side, [own, *worth[:, own].argmax(-1)]))
         wanted += [jnp.ones(league.population, bool), *(merit > 0 for merit, _ in picked)]
     slots = jnp.concatenate(sides)
     deal = 2 * league.snapshots + _STEADY + 2 * _DRAWN + jnp.arange(len(slots))
     return Pairings(slots, due & jnp.concatenate(wanted), deal)
 
 
-def as_table(league: League, fixtures: Pairings, results: Results, games: int) -> Payoff:
+def _newest(archive: Archive) -> Array:
+    return jnp.where(archive.filled & ~archive.live, archive.born, -1).argmax()
+
+
+def _seated(side: int, slots: Sequence[Array]) -> Array:
+    """A side's own slots and then its rivals', in the order of the teams: [..., team]."""
+    return jnp.stack([slots[team - side] for team in range(len(slots))], -1)
+
+
+def as_table(league: League, pairs: Pairings, results: Results, games: int) -> Payoff:
     """The games that were played between slots."""
-    played = jnp.where(fixtures.wanted & (fixtures.slots != RANDOM).all(-1), float(games), 0.0)
-    cells = empty_payoff(league.slots).games.at[fixtures.slots[:, 0], fixtures.slots[:, 1]]
-    return Payoff(cells.add(played * results.outcome), cells.add(played))
+    table = league.no_games()
+    for side, other in itertools.combinations(range(league.teams), 2):
+        rows, columns = pairs.slots[:, side], pairs.slots[:, other]
+        played = jnp.where(pairs.wanted & (rows != RANDOM) & (columns != RANDOM), float(games), 0.0)
+        cells = empty_payoff(league.slots).games.at[rows, columns]
+        wins = played * against(results.outcome, league.teams, side, other)
+        block = (0, 1) if league.symmetric else (side, other)
+        table = table.plus_block(*block, Payoff(cells.add(wins), cells.add(played)))
+    return table
 
 
 def no_standings(league: League) -> Standings:
@@ -113,13 +145,13 @@ def climbed(
     league: League, state: LeagueState, known: ladder.Prior, games: Payoff
 ) -> ladder.Ladder:
     """Only evaluation games count. In training a member explores, and is still changing."""
-    square = games.plus(games.seen_by(1)) if league.symmetric else elo.squared(games)
+    square = games.plus(games.turned()) if league.symmetric else elo.squared(games, league.slots)
     return ladder.climb(state.ladder, known, state.archives, square)
 
 
 def standings(league: League, state: LeagueState, results: Results, held: Array) -> Standings:
     """From the panel's results, once they are on the ladder."""
-    returns = results.returns.reshape(league.sides, league.population, -1, 2)
+    returns = results.returns.reshape(league.sides, league.population, -1, league.teams)
     own = jnp.stack([returns[side, ..., side] for side in range(league.sides)])
     above = elo.POINTS * state.ladder.skill[:, : league.population]
     finite = jnp.stack([archive.filled[: league.population] for archive in state.archives])

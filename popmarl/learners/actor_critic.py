@@ -44,7 +44,7 @@ from popmarl.learners.optimizers import Adam, Optimizer, TrainState
 from popmarl.learners.protocol import DataParallelLearner
 from popmarl.networks.heads import Actor, Network
 from popmarl.networks.torsos import Mlp, TorsoSetting
-from popmarl.spaces import Team, into_bounds
+from popmarl.spaces import Box, Discrete, MultiDiscrete, Team, into_bounds
 from popmarl.trees import select, tile
 
 _ACTOR_WEIGHT = 0.5  # c
@@ -59,6 +59,7 @@ class State(NamedTuple):
 class ActorCritic(DataParallelLearner):
     """Online actor-critic with eligibility traces, which learns after every step."""
 
+    action_spaces = (Discrete, MultiDiscrete, Box)
     experience_fields = ("traces",)
 
     # Settings. Sizes are the same for every member.

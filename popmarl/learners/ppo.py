@@ -35,9 +35,10 @@ entropy H, which keeps the policy trying things:
 
     loss = −min(ρ A, clip(ρ) A) + c_value (V − (A + V_old))² − c_entropy H(π).
 
-**Options.** For continuous actions π is a normal distribution, and nothing else changes. With
-`memory`, a GRU sums up the episode so far for both networks, and the update plays it through each
-game's steps in order. Views and rewards can be normalised by running statistics.
+**Options.** For continuous actions π is a normal distribution, and for an action of several parts
+it is a product over the parts. Nothing else changes. With `memory`, a GRU sums up the episode so
+far for both networks, and the update plays it through each game's steps in order. Views and
+rewards can be normalised by running statistics.
 
 **Papers.** Schulman et al., "Proximal Policy Optimization Algorithms" (2017), and for the
 advantage, "High-Dimensional Continuous Control Using Generalized Advantage Estimation" (2015).
@@ -66,7 +67,7 @@ from popmarl.loops import recurrence, scan
 from popmarl.networks.heads import Actor, Network
 from popmarl.networks.memory import SequenceMask
 from popmarl.networks.torsos import Entity, Mlp, TorsoSetting
-from popmarl.spaces import Box, Team, into_bounds
+from popmarl.spaces import Box, Discrete, MultiDiscrete, Team, View, by_part, into_bounds
 from popmarl.trees import select
 
 _TINY = 1e-8
@@ -74,13 +75,13 @@ _TINY = 1e-8
 
 class State(NamedTuple):
     weights: TrainState  # "actor" and "critic"
-    moments: dict[str, RunningMeanStd]  # of "view", "critic_view" and "return", if normalised
+    moments: dict[str, PyTree]  # running ones of "view", "critic_view" and "return", if normalised
     earned: Array  # [env, agent]: the discounted sums behind the moments of the return
 
 
 class PolicyParams(NamedTuple):
     actor: PyTree
-    moments: dict[str, RunningMeanStd]
+    moments: dict[str, PyTree]
 
 
 class Notes(NamedTuple):
@@ -108,6 +109,7 @@ class Batch(NamedTuple):
 class PPO(DataParallelLearner):
     """Proximal policy optimisation, with a critic that may see more than the policy."""
 
+    action_spaces = (Discrete, MultiDiscrete, Box)
     experience_fields = ("earned",)
 
     # Settings. Sizes are the same for every member.
@@ -153,11 +155,11 @@ class PPO(DataParallelLearner):
         view = team.widest_view if self.shared_critic else team.view
         return Network(self.network, self.inputs(view), 1)
 
-    def inputs(self, view: Box) -> Box:
+    def inputs(self, view: View) -> View:
         """What a network is given. Once normalised, a picture no longer runs from 0 to 255."""
-        return Box(view.shape) if self.normalise_views else view
+        return by_part(lambda part: Box(part.shape), view) if self.normalise_views else view
 
-    def critic_view(self, seen: Observation) -> Array:
+    def critic_view(self, seen: Observation) -> PyTree:
         return seen.widest_view if self.shared_critic else seen.view
 
     def init(self, team: Team, key: Array) -> State:
@@ -169,8 +171,8 @@ class PPO(DataParallelLearner):
         }
         moments = {"return": RunningMeanStd.create()} if self.normalise_rewards else {}
         if self.normalise_views:
-            moments["view"] = RunningMeanStd.create(team.view.shape)
-            moments["critic_view"] = RunningMeanStd.create(self.critic_view(seen).shape)
+            views = {"view": seen.view, "critic_view": self.critic_view(seen)}
+            moments |= jax.tree.map(lambda x: RunningMeanStd.create(x.shape), views)
         earned = jnp.zeros((self.num_envs, team.size))
         return State(TrainState.create(self.optimizer, params), moments, earned)
 
@@ -332,9 +334,10 @@ class PPO(DataParallelLearner):
         return state, {name: x.sum() / counts.sum() for name, x in totals.items()}
 
 
-def update_moments(state: State, values: dict[str, Array], valid: Array) -> State:
+def update_moments(state: State, values: dict[str, PyTree], valid: Array) -> State:
     """The state, with the valid entries of these values added to their moments."""
-    moments = {name: state.moments[name].update(x, valid) for name, x in values.items()}
+    moments = {name: state.moments[name] for name in values}
+    moments = jax.tree.map(lambda x, own: own.update(x, valid), values, moments)
     return state._replace(moments=state.moments | moments)
 
 

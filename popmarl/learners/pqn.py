@@ -20,6 +20,10 @@ through the rollout, and the network then takes a few passes of small steps towa
 
     loss = ½ (G − Q(s, a))²
 
+**Memory.** Replay breaks episodes into pieces, but a fresh rollout has each game's steps in order.
+So with `memory`, Q can read a GRU's summary of the episode so far. A minibatch is then some whole
+games, through which the update plays the GRU again.
+
 **Papers.** Gallici et al., "Simplifying Deep Temporal Difference Learning" (2025); for the return,
 Peng and Williams, "Incremental multi-step Q-learning" (1996).
 """
@@ -32,9 +36,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.data_parallel import own, psum
+from popmarl.data_parallel import own, own_games, psum
 from popmarl.experience import Choice, Clock, Observation, PyTree, Trajectory
-from popmarl.field_types import Count, NonNegative, Positive, Repeats, Share, require_divisor
+from popmarl.field_types import Count, NonNegative, Positive, Repeats, Share, Size, require_divisor
 from popmarl.hyperparameters import Hyperparameters, HyperSpec, per_member
 from popmarl.learners import schedules
 from popmarl.learners.optimizers import Adam, Optimizer, TrainState, clip_by_global_norm
@@ -42,7 +46,8 @@ from popmarl.learners.passes import at_next, next_values
 from popmarl.learners.protocol import DataParallelLearner
 from popmarl.loops import recurrence, scan
 from popmarl.networks.distributions import best_action, epsilon_greedy, of_action, without_illegal
-from popmarl.networks.heads import Network
+from popmarl.networks.heads import RecurrentNetwork
+from popmarl.networks.memory import SequenceMask
 from popmarl.networks.torsos import Mlp, TorsoSetting
 from popmarl.spaces import Discrete, Team, width
 from popmarl.trees import select, take
@@ -61,9 +66,11 @@ class State(NamedTuple):
 class Batch(NamedTuple):
     """Experience, ready for the loss: [time, env, agent]."""
 
-    view: Array
+    view: PyTree
+    memory: PyTree
     action: Array
     target: Array
+    last: Array | None  # only a memory needs it
     valid: Array
 
 
@@ -80,6 +87,7 @@ class PQN(DataParallelLearner):
     epochs: Repeats = 2  # passes over each rollout
     minibatches: Count = 16  # gradient steps in each pass
     epsilon_steps: Count = 200_000  # over which ε falls from 1
+    memory: Size = 0  # the width of the GRU, or 0 for none
     network: TorsoSetting = Mlp()
     optimizer: Optimizer = Adam()
     schedule: schedules.Schedule = "linear"
@@ -93,15 +101,24 @@ class PQN(DataParallelLearner):
     reward_scale: Annotated[HyperSpec, per_member(Positive)] = 1.0
 
     def __post_init__(self) -> None:
-        require_divisor("minibatches", self.minibatches, "rollout_length", self.rollout_length)
+        dealt = "num_envs" if self.memory else "rollout_length"
+        require_divisor("minibatches", self.minibatches, dealt, getattr(self, dealt))
+
+    def split_sizes(self) -> dict[str, int]:
+        return {"num_envs / minibatches": self.num_envs // self.minibatches} if self.memory else {}
 
     # State
 
-    def q_network(self, team: Team) -> Network:
-        return Network(self.network, team.view, width(team.actions), layer_norm=True)
+    def q_network(self, team: Team) -> RecurrentNetwork:
+        outputs = width(team.actions)
+        return RecurrentNetwork(self.network, team.view, outputs, self.memory, layer_norm=True)
+
+    def blank_memory(self, team: Team) -> PyTree:
+        return jnp.zeros(self.memory) if self.memory else ()
 
     def init(self, team: Team, key: Array) -> State:
-        params = self.q_network(team).init(key, team.blank_observation().view)
+        seen, memory = team.blank_observation(), self.blank_memory(team)
+        params = self.q_network(team).init(key, seen.view, memory)
         return State(TrainState.create(self.optimizer, params), epsilon=jnp.float32(1))
 
     def policy(self, state: State) -> PolicyParams:
@@ -109,9 +126,12 @@ class PQN(DataParallelLearner):
 
     # Acting
 
-    def q(self, team: Team, params: PyTree, seen: Observation) -> Array:
-        """Q(s, ·), in which no illegal action can be the largest."""
-        return without_illegal(self.q_network(team).apply(params, seen.view), seen.legal)
+    def q(
+        self, team: Team, params: PyTree, seen: Observation, memory: PyTree
+    ) -> tuple[Array, PyTree]:
+        """Q(s, ·), in which no illegal action can be the largest, and the memory after s."""
+        q, memory = self.q_network(team).apply(params, seen.view, memory)
+        return without_illegal(q, seen.legal), memory
 
     def act(
         self,
@@ -122,16 +142,18 @@ class PQN(DataParallelLearner):
         key: Array,
         greedy: bool,
     ) -> Choice:
-        q, legal = self.q(team, policy.params, observation), observation.legal
+        (q, memory), legal = self.q(team, policy.params, observation, memory), observation.legal
         explored = epsilon_greedy(q, legal, policy.epsilon).sample(key)
         # The largest Q is noted, since the target of the step before this one needs it.
-        return Choice(best_action(q, legal) if greedy else explored, notes=q.max(-1))
+        return Choice(best_action(q, legal) if greedy else explored, memory, notes=q.max(-1))
 
     # The loss
 
     def loss(self, params: PyTree, team: Team, batch: Batch) -> tuple[Array, dict[str, Array]]:
         """The loss and its diagnostics, each summed over the batch's valid entries."""
-        q = of_action(self.q_network(team).apply(params, batch.view), batch.action)
+        along = None if batch.last is None else SequenceMask(batch.valid, batch.last)
+        q, _ = self.q_network(team).apply(params, batch.view, batch.memory, along)
+        q = of_action(q, batch.action)
         chex.assert_equal_shape([q, batch.target, batch.valid])
         td_error = jnp.where(batch.valid, batch.target - q, 0.0)
         total = (td_error**2).sum() / 2
@@ -142,15 +164,34 @@ class PQN(DataParallelLearner):
     def prepare(
         self, team: Team, params: PyTree, steps: Trajectory, hyper: Hyperparameters
     ) -> Batch:
-        def best(seen: Observation) -> Array:
-            return self.q(team, params, seen).max(-1)
+        def best(after: Observation, seen: Observation, memory: PyTree) -> Array:
+            memory = self.q(team, params, seen, memory)[1] if self.memory else ()
+            return self.q(team, params, after, memory)[0].max(-1)
 
-        next_best = next_values(best, steps.notes, (steps.next_observation,), steps)
+        before = (steps.observation, steps.memory) if self.memory else (None, ())
+        next_best = next_values(best, steps.notes, (steps.next_observation, *before), steps)
         reward, discount = hyper["reward_scale"] * steps.reward, hyper["discount"] * steps.discount
         # What follows the end of an episode belongs to another, so there only the guess counts.
         lambda_ = jnp.where(steps.last, 0.0, hyper["return_lambda"])
         target = lambda_returns(reward, discount, next_best, lambda_, steps.valid)
-        return Batch(steps.observation.view, steps.action, target, steps.valid)
+        last = steps.last if self.memory else None
+        return Batch(steps.observation.view, steps.memory, steps.action, target, last, steps.valid)
+
+    def minibatches_of_steps(self, key: Array) -> Array:
+        """Each epoch deals the steps anew: [minibatch, time, env] of indices into [time × env]."""
+        times = jnp.tile(jnp.arange(self.rollout_length), (self.epochs, 1))
+        times = jax.random.permutation(key, times, axis=1, independent=True)
+        # Each game gives other steps, in case all of them are at the same point of an episode.
+        games = own(jnp.arange(self.num_envs))
+        times = (times.reshape(self.epochs * self.minibatches, -1, 1) + games) % self.rollout_length
+        return times * len(games) + jnp.arange(len(games))
+
+    def minibatches_of_games(self, key: Array) -> Array:
+        """The same for a memory, which needs all the steps of a game in order."""
+        games = jnp.arange(self.num_envs).reshape(self.minibatches, -1)
+        games = jax.random.permutation(key, jnp.tile(games, (self.epochs, 1, 1)), 1, True)
+        games = own_games(games.reshape(self.epochs * self.minibatches, -1))
+        return jnp.arange(self.rollout_length)[:, None] * games.size // self.epochs + games[:, None]
 
     def update(
         self,
@@ -176,14 +217,8 @@ class PQN(DataParallelLearner):
             # With nothing to learn from, momentum alone must not move the policy.
             return select(count > 0, stepped, weights), (sums, count)
 
-        # Each epoch deals the steps into minibatches anew.
-        times = jnp.tile(jnp.arange(self.rollout_length), (self.epochs, 1))
-        times = jax.random.permutation(key, times, axis=1, independent=True)
-        # Each game gives other steps, in case all of them are at the same point of an episode.
-        games = own(jnp.arange(self.num_envs))
-        times = (times.reshape(self.epochs * self.minibatches, -1, 1) + games) % self.rollout_length
-        minibatches = times * len(games) + jnp.arange(len(games))
-        weights, (sums, counts) = scan(gradient_step, state.weights, minibatches)
+        deal = self.minibatches_of_games if self.memory else self.minibatches_of_steps
+        weights, (sums, counts) = scan(gradient_step, state.weights, deal(key))
 
         epsilon = schedules.epsilon(self.epsilon_steps, hyper, clock)
         means = {name: x.sum() / counts.sum() for name, x in sums.items()}

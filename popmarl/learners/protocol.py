@@ -9,7 +9,8 @@ from jax import Array
 
 from popmarl.experience import Choice, Clock, Observation, PyTree, Trajectory
 from popmarl.hyperparameters import Hyperparameters, HyperSpec, declared
-from popmarl.spaces import Box, Discrete, Team
+from popmarl.joint_actions import joint_team
+from popmarl.spaces import Actions, Box, Discrete, MultiDiscrete, Team
 
 
 class Player:
@@ -60,8 +61,12 @@ class Learner(Player):
     rollout_length: int
     """How many steps each game takes between updates."""
 
-    action_spaces: tuple[type[Discrete | Box], ...] = (Discrete, Box)
-    """The kinds of action that it can play."""
+    action_spaces: tuple[type[Actions], ...] = (Discrete, Box)
+    """The kinds of action that it can play.
+
+    With `Discrete` and without `MultiDiscrete`, it sees an action of several parts as a `Discrete`
+    over their combinations.
+    """
 
     updates_per_round: int = 1
     """The fewest updates that are worth a round of the league's work."""
@@ -126,3 +131,15 @@ class DataParallelLearner(Learner):
 def is_data_parallel(player: Player) -> TypeGuard[DataParallelLearner]:
     """A subclass may have an update of its own, so it must list that base class again."""
     return DataParallelLearner in type(player).__bases__
+
+
+def plays_jointly(player: Player, team: Team) -> bool:
+    """Whether the team's action of several parts is one `Discrete` to this player."""
+    if not (isinstance(player, Learner) and isinstance(team.actions, MultiDiscrete)):
+        return False
+    return MultiDiscrete not in player.action_spaces and Discrete in player.action_spaces
+
+
+def team_for(player: Player, team: Team) -> Team:
+    """The team as this player knows it."""
+    return joint_team(team) if plays_jointly(player, team) else team

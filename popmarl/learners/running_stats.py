@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.data_parallel import psum
-from popmarl.experience import Trajectory
+from popmarl.experience import PyTree, Trajectory
 from popmarl.loops import recurrence
 
 _TINY = 1e-8
@@ -49,9 +49,11 @@ def moments_of(values: Array, valid: Array) -> RunningMeanStd:
     return RunningMeanStd(count, mean, squares / jnp.maximum(count, 1))
 
 
-def normalised(moments: RunningMeanStd | None, views: Array) -> Array:
+def normalised(moments: PyTree, views: PyTree) -> PyTree:
     """Views with mean 0 and spread 1, or as they are if no moments are kept."""
-    return views if moments is None else moments.scaled(views - moments.mean)
+    if moments is None:
+        return views
+    return jax.tree.map(lambda x, own: own.scaled(x - own.mean), views, moments)
 
 
 def discounted_sums(so_far: Array, steps: Trajectory, discount: Array) -> tuple[Array, Array]:

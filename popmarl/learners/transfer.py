@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from popmarl.experience import PyTree
-from popmarl.learners.protocol import Learner, Player
+from popmarl.learners.protocol import Learner, Player, team_for
 from popmarl.spaces import Team
 from popmarl.trees import by_name
 from popmarl.x64 import in_32_bits
@@ -44,7 +44,9 @@ def policy_of(player: Player, state: PyTree) -> PyTree:
 
 @in_32_bits
 def policy_shapes(learner: Learner, team: Team) -> PyTree:
-    return jax.eval_shape(lambda: learner.policy(learner.init(team, jax.random.key(0))))
+    return jax.eval_shape(
+        lambda: learner.policy(learner.init(team_for(learner, team), jax.random.key(0)))
+    )
 
 
 def weights_of(learner: Learner, state: PyTree) -> dict[str, Array]:
@@ -62,7 +64,7 @@ def policy_sources(learner: Learner, team: Team) -> dict[str, str]:
     sources: dict[str, str] = {}
 
     def trace() -> None:
-        state = learner.init(team, jax.random.key(0))
+        state = learner.init(team_for(learner, team), jax.random.key(0))
         parts, weights = by_name(learner.policy(state)).items(), weights_of(learner, state).items()
         sources.update({name: part for name, x in weights for part, y in parts if x is y})
 

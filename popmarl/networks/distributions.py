@@ -63,6 +63,32 @@ class Categorical(NamedTuple):
     def entropy(self) -> Array:
         return -(jnp.exp(self.log_probs) * self.log_probs).sum(-1)
 
+    def kl(self, other: "Categorical") -> Array:
+        """KL(self ‖ other): how far this is from another distribution over the same actions."""
+        return (jnp.exp(self.log_probs) * (self.log_probs - other.log_probs)).sum(-1)
+
+
+class MultiCategorical(NamedTuple):
+    """Independent distributions, one for each part of an action, [..., part]."""
+
+    parts: tuple[Categorical, ...]
+
+    def sample(self, key: Array) -> Array:
+        keys = jax.random.split(key, len(self.parts))
+        return jnp.stack(list(map(Categorical.sample, self.parts, keys)), -1)
+
+    def mode(self) -> Array:
+        return jnp.stack([part.mode() for part in self.parts], -1)
+
+    def log_prob(self, action: Array) -> Array:
+        return jnp.stack([x.log_prob(action[..., n]) for n, x in enumerate(self.parts)]).sum(0)
+
+    def entropy(self) -> Array:
+        return jnp.stack([part.entropy() for part in self.parts]).sum(0)
+
+    def kl(self, other: "MultiCategorical") -> Array:
+        return jnp.stack(list(map(Categorical.kl, self.parts, other.parts))).sum(0)
+
 
 class Gaussian(NamedTuple):
     """Independent normal distributions, one for each number of a continuous action."""

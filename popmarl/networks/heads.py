@@ -3,15 +3,16 @@
 from typing import TYPE_CHECKING
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array
 
 from popmarl.experience import PyTree
-from popmarl.networks.distributions import Categorical, Gaussian
+from popmarl.networks.distributions import Categorical, Gaussian, MultiCategorical
 from popmarl.networks.layers import Dense
 from popmarl.networks.memory import Gru, SequenceMask
 from popmarl.networks.torsos import Entity, Torso, features, scaled
-from popmarl.spaces import Box, Discrete
+from popmarl.spaces import Actions, Box, Discrete, MultiDiscrete, View, leading_axes, width
 
 POLICY_GAIN = 0.01  # small first outputs, so that a policy starts out undecided
 
@@ -20,16 +21,17 @@ class Network(nn.Module):
     """A torso and a linear head. `extra_input` is a second input, such as the action of Q(s, a)."""
 
     torso: Torso
-    view: Box
+    view: View
     outputs: int
     gain: float = 1.0  # the scale of the head's first weights
     layer_norm: bool = False
 
     @nn.compact
-    def __call__(self, views: Array, extra_input: Array | None = None) -> Array:
+    def __call__(self, views: PyTree, extra_input: Array | None = None) -> Array:
         views = scaled(self.torso, views, self.view)
         if (
             extra_input is not None
+            and isinstance(self.view, Box)
             and len(self.view.shape) == 1
             and not isinstance(self.torso, Entity)
         ):
@@ -42,31 +44,58 @@ class Network(nn.Module):
     if TYPE_CHECKING:  # Flax's own may give anything
 
         def apply(  # type: ignore[override]
-            self, params: PyTree, views: Array, extra_input: Array | None = None
+            self, params: PyTree, views: PyTree, extra_input: Array | None = None
         ) -> Array: ...
 
 
-class Actor(nn.Module):
-    """π(·|s): a distribution over either kind of action, through a GRU if it has memory."""
+class RecurrentNetwork(nn.Module):
+    """A torso, a GRU if it has memory, and a linear head."""
 
     torso: Torso
-    view: Box
-    actions: Discrete | Box
+    view: View
+    outputs: int
+    memory_size: int = 0
+    layer_norm: bool = False
+
+    @nn.compact
+    def __call__(
+        self, views: PyTree, memory: PyTree, along: SequenceMask | None = None
+    ) -> tuple[Array, PyTree]:
+        """The outputs, and the memory after the view. With `along`, the first axis is time."""
+        x = _features(self.torso, scaled(self.torso, views, self.view), self.view, self.layer_norm)
+        x, memory = _with_memory(self.memory_size, x, memory, along)
+        return _head(self.outputs, 1.0)(x), memory
+
+    if TYPE_CHECKING:
+
+        def apply(  # type: ignore[override]
+            self, params: PyTree, views: PyTree, memory: PyTree, along: SequenceMask | None = None
+        ) -> tuple[Array, PyTree]: ...
+
+
+class Actor(nn.Module):
+    """π(·|s): a distribution over any kind of action, through a GRU if it has memory."""
+
+    torso: Torso
+    view: View
+    actions: Actions
     memory_size: int = 0
 
     @nn.compact
     def __call__(
         self,
-        views: Array,
+        views: PyTree,
         legal: Array | None,
         memory: PyTree = (),
         along: SequenceMask | None = None,
-    ) -> tuple[Categorical | Gaussian, PyTree]:
+    ) -> tuple[Categorical | MultiCategorical | Gaussian, PyTree]:
         """The distribution, and the memory after the view. With `along`, the first axis is time."""
         x = _features(self.torso, scaled(self.torso, views, self.view), self.view)
-        if self.memory_size:
-            memory = Gru(self.memory_size)(x, memory, along)
-            x = jnp.concatenate([x, memory], -1)
+        x, memory = _with_memory(self.memory_size, x, memory, along)
+        if isinstance(self.actions, MultiDiscrete):
+            assert legal is not None
+            parts = map(self.actions.split, (_head(width(self.actions), POLICY_GAIN)(x), legal))
+            return MultiCategorical(tuple(map(Categorical.over_legal, *parts))), memory
         if isinstance(self.actions, Discrete):
             return Categorical.over_legal(_head(self.actions.size, POLICY_GAIN)(x), legal), memory
         (size,) = self.actions.shape
@@ -75,9 +104,19 @@ class Actor(nn.Module):
         return Gaussian(mean, jnp.broadcast_to(log_std, mean.shape)), memory
 
 
-def _features(torso: Torso, views: Array, space: Box, layer_norm: bool = False) -> Array:
-    leading = views.shape[: views.ndim - len(space.shape)]
-    found = features(torso, views.reshape(-1, *views.shape[len(leading) :]), space, layer_norm)
+def _with_memory(
+    size: int, x: Array, memory: PyTree, along: SequenceMask | None
+) -> tuple[Array, PyTree]:
+    if not size:
+        return x, memory
+    memory = Gru(size)(x, memory, along)
+    return jnp.concatenate([x, memory], -1), memory
+
+
+def _features(torso: Torso, views: PyTree, space: View, layer_norm: bool = False) -> Array:
+    leading = leading_axes(space, views)
+    rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), views)
+    found = features(torso, rows, space, layer_norm)
     return found.reshape(*leading, found.shape[-1])
 
 

@@ -1,6 +1,7 @@
 """Torsos, which turn views into features: [batch, *view shape] to [batch, feature].
 
-A user's torso is a Flax module that does the same. It gets the views in float32, unscaled.
+A user's torso is a Flax module that does the same. It gets the views in float32, unscaled, and a
+dictionary of them if the view is one.
 """
 
 import math
@@ -9,20 +10,23 @@ from dataclasses import dataclass
 from typing import Annotated, Literal, Protocol, TypeAlias
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from pydantic import PlainValidator
+from pydantic import Field, PlainValidator
 
 from popmarl.errors import UserError
-from popmarl.field_types import Count, Positive, Widths, require_divisor
+from popmarl.experience import PyTree
+from popmarl.field_types import Count, Positive, Size, Widths, require_divisor
 from popmarl.networks.attention import Attention
 from popmarl.networks.layer_norm import layer_normalised
 from popmarl.networks.layers import Dense, as_floats, for_layers, largest, patches
-from popmarl.spaces import Box
+from popmarl.spaces import Box, View, boxes_of, by_part
 from popmarl.tuning import machine
 
 _GAIN = math.sqrt(2)  # ReLU halves the variance, and this restores it
+_RESIDUAL_GAIN = 0.1  # so that a block starts out near doing nothing, however many there are
 _WHITE = 255.0
 _PICTURE_CHANNELS = (1, 3, 4)  # grey, colour, and colour with opacity or a stack of frames
 _ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
@@ -67,25 +71,60 @@ class Mlp:
 
 @dataclass(frozen=True)
 class Conv(Mlp):
-    """Convolutions without padding over a view [row, column, channel], then dense layers."""
+    """Convolutions over a view [row, column, channel], then residual blocks, then dense layers."""
 
     hidden: Widths = (128,)
     channels: Widths = (16,)
     kernel: Count = 3
+    padding: bool = False  # with zeros, so that the picture keeps its size, as a board should
+    residual_blocks: Annotated[Size, Field(le=64)] = 0
+
+    def __post_init__(self) -> None:
+        if self.residual_blocks and not self.channels:
+            raise UserError("residual_blocks need a convolution before them. Give channels.")
+
+    @property
+    def reach(self) -> int:
+        """The fewest rows and columns that a view may have."""
+        return 1 if self.padding else 1 + len(self.channels) * (self.kernel - 1)
+
+    def reads(self, shape: tuple[int, ...]) -> bool:
+        return len(shape) == 3 and min(shape[:2]) >= self.reach
 
     def __call__(self, views: Array, layer_norm: bool = False) -> Array:
-        reach = 1 + len(self.channels) * (self.kernel - 1)
-        if views.ndim != 4 or min(views.shape[1:3]) < reach:
+        if not self.reads(views.shape[1:]):
             raise UserError(
-                f"The conv network needs a view [row, column, channel] of at least {reach} rows "
-                f"and columns, but this one is {list(views.shape[1:])}. Set network.kind to mlp."
+                f"The conv network needs a view [row, column, channel] of at least {self.reach} "
+                f"rows and columns, but this one is {list(views.shape[1:])}. Set network.kind "
+                "to mlp."
             )
-        x = views
+        return super().__call__(self.convolved(views, layer_norm), layer_norm)
+
+    def convolved(self, x: Array, layer_norm: bool) -> Array:
+        """A residual block (He et al., 2016) adds what two convolutions make of its input to it."""
+        activation = _ACTIVATIONS[self.activation]
         for channels in self.channels:
-            cut = patches(x, self.kernel)
-            x = self._layer(cut.reshape(-1, cut.shape[-1]), channels, layer_norm)
-            x = x.reshape(*cut.shape[:-1], channels)
-        return super().__call__(x, layer_norm)
+            x = self._convolution(x, channels, self.padding, layer_norm, _GAIN, activation)
+        for _ in range(self.residual_blocks):
+            inner = self._convolution(x, x.shape[-1], True, layer_norm, _GAIN, activation)
+            change = self._convolution(inner, x.shape[-1], True, layer_norm, _RESIDUAL_GAIN)
+            x = activation(x + change)
+        return x
+
+    def _convolution(
+        self,
+        x: Array,
+        channels: int,
+        padded: bool,
+        layer_norm: bool,
+        gain: float,
+        activation: Callable[[Array], Array] = lambda x: x,
+    ) -> Array:
+        margin = ((self.kernel - 1) // 2, self.kernel // 2)
+        cut = patches(jnp.pad(x, ((0, 0), margin, margin, (0, 0))) if padded else x, self.kernel)
+        x = Dense(channels, gain, self.computes_in)(cut.reshape(-1, cut.shape[-1]))
+        x = activation(layer_normalised(x) if layer_norm else x)
+        return x.reshape(*cut.shape[:-1], channels)
 
 
 @dataclass(frozen=True)
@@ -144,22 +183,44 @@ def view_scale(torso: object, space: Box) -> float:
     return min(max(high, 1.0), _WHITE) if is_picture or math.isfinite(high) else 1.0
 
 
-def scaled(torso: Torso, views: Array, space: Box) -> Array:
-    scale = view_scale(torso, space)
-    return views if scale == 1 else views.astype(jnp.float32) / scale
+def scaled(torso: Torso, views: PyTree, space: View) -> PyTree:
+    def part(box: Box, views: Array) -> Array:
+        scale = view_scale(torso, box)
+        return views if scale == 1 else views.astype(jnp.float32) / scale
+
+    return by_part(part, space, views)
 
 
-def features(torso: Torso, views: Array, space: Box, layer_norm: bool = False) -> Array:
+def _joined_parts(torso: Mlp, views: PyTree, space: View, layer_norm: bool) -> Array:
+    """Pictures go through convolutions, and entities are pooled. The rest is taken as it is."""
+    shared = (torso.hidden, torso.activation, torso.dtype)
+    conv = torso if isinstance(torso, Conv) else Conv(*shared)
+    entity = torso if isinstance(torso, Entity) else Entity(*shared)
+    found = []
+    for box, x in zip(boxes_of(space), jax.tree.leaves(views), strict=True):
+        if box.entities:
+            x = entity.summary(x, box, layer_norm)
+        elif conv.reads(box.shape):
+            x = conv.convolved(x, layer_norm)
+        found.append(x.reshape(len(x), -1).astype(jnp.float32))
+    return jnp.concatenate(found, -1)
+
+
+def features(torso: Torso, views: PyTree, space: View, layer_norm: bool = False) -> Array:
     """Apply any torso. Ours can normalise every layer, and a user's is normalised at its end."""
-    views = for_layers(views) if type(torso) in (Mlp, Conv) else as_floats(views)
-    if isinstance(torso, Entity):
-        views = torso.summary(views, space, layer_norm)
+    is_plain = type(torso) in (Mlp, Conv) and isinstance(space, Box)
+    views = jax.tree.map(for_layers if is_plain else as_floats, views)
     if isinstance(torso, Mlp):
+        if not isinstance(space, Box):
+            return Mlp.__call__(torso, _joined_parts(torso, views, space, layer_norm), layer_norm)
+        if isinstance(torso, Entity):
+            views = torso.summary(views, space, layer_norm)
         return torso(views, layer_norm)
     found = torso(views)
-    if jnp.ndim(found) != 2 or len(found) != len(views):
+    if jnp.ndim(found) != 2 or len(found) != len(jax.tree.leaves(views)[0]):
+        shapes = jax.tree.map(lambda x: list(x.shape), views)
         raise UserError(
-            f"The network turns views {list(views.shape)} into {list(jnp.shape(found))}. "
+            f"The network turns views {shapes} into {list(jnp.shape(found))}. "
             "Make it give [batch, feature]."
         )
     return layer_normalised(found) if layer_norm else found

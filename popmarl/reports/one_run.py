@@ -111,12 +111,21 @@ def _members(logs: RunLogs, team: str) -> Context:
     return {"team": team, "measure": measure, "names": names, "rows": rows, "sheet": sheet}
 
 
-def _win_rates(logs: RunLogs) -> Context | None:
-    env = logs.run.plan.env
-    if len(env.teams) == 1:
-        return None
-    first, second = (_some_players(logs, team.name) for team in env.teams)
-    table = round_robin.outcomes(env, [*first.values()], [*second.values()], EPISODES, seed=0)
+def _win_rates(logs: RunLogs) -> list[Context]:
+    """Of the first team against each of the others."""
+    teams = [team.name for team in logs.run.plan.env.teams]
+    if len(teams) == 1:
+        return []
+    players = {team: _some_players(logs, team) for team in teams}
+    return [_heat_map(logs.run.plan.env, players, other) for other in range(1, len(teams))]
+
+
+def _heat_map(env: Env, players: Mapping[str, Mapping[str, Policy]], other: int) -> Context:
+    teams = [list(players)[side] for side in (0, other)]
+    first, second = (players[team] for team in teams)
+    # A further team is played by its last player, which is a member.
+    sides = [[*own.values()][0 if team in teams else -1 :] for team, own in players.items()]
+    table = round_robin.outcomes(env, sides, (0, other), EPISODES, seed=0)
     cells = [[(rate, charts.shade(rate)) for rate in row] for row in table.mean(-1).tolist()]
     rows = dict(zip(first, cells, strict=True))
     sheet = [
@@ -124,7 +133,6 @@ def _win_rates(logs: RunLogs) -> Context | None:
         for player, row in rows.items()
         for opponent, (rate, _) in zip(second, row, strict=True)
     ]
-    teams = [team.name for team in env.teams]
     chart = charts.win_rates(teams, list(first), list(second), table.mean(-1), sheet)
     return {"teams": teams, "columns": list(second), "rows": rows, "sheet": sheet, "chart": chart}
 

@@ -17,7 +17,7 @@ from popmarl.learners.ppo import PPO
 from popmarl.learners.protocol import Learner, Player
 from popmarl.learners.transfer import policy_shapes, policy_sources
 from popmarl.networks.torsos import Mlp, view_scale
-from popmarl.spaces import Team
+from popmarl.spaces import Team, boxes_of
 from popmarl.storage import player_names
 from popmarl.storage.stored_settings import open_config
 from popmarl.training.acting import is_baseline
@@ -90,7 +90,8 @@ def _network_of(player: Player, team: Team) -> object:
     if not isinstance(network := player.network, Mlp):
         return network
     view = player.inputs(team.view) if isinstance(player, PPO) else team.view
-    return replace(network, dtype="float32", view_scale=view_scale(network, view))
+    scales = [view_scale(network, box) for box in boxes_of(view)]
+    return replace(network, dtype="float32", view_scale=None), scales
 
 
 def _require_fit(plan: Plan, learner: Learner, team: Team, policy: Policy, who: str) -> None:

@@ -1,6 +1,7 @@
 """What an older release stored, in today's terms. `docs/formats.md` lists the differences."""
 
 import copy
+import re
 from collections.abc import Callable, Collection
 from typing import Any
 
@@ -14,7 +15,7 @@ from popmarl.envs.unused_options import unused_options
 from popmarl.experience import PyTree
 from popmarl.field_types import Table
 from popmarl.networks.torsos import Entity, Mlp, view_scale
-from popmarl.spaces import Team
+from popmarl.spaces import Team, boxes_of
 from popmarl.trees import by_name
 
 _ALWAYS_IN_FORMAT_1 = {"seed", "steps", "horizon", "deterministic", "pbt", "log", "checkpoint"}
@@ -26,14 +27,14 @@ def run_settings(settings: Table, format_number: int) -> Table:
         return settings
     settings = {"tuning": "auto", "devices_per_member": 1} | copy.deepcopy(settings)
     env, teams = _table(settings, "env"), _table(settings, "teams")
-    _without_unused(env)
+    _env(env)
     _table(settings, "log").setdefault("tensorboard", False)
     if (matchmaking := _table(_table(settings, "league"), "matchmaking")).get("name") == "pfsp":
         matchmaking.setdefault("power", 2.0)
     for owner in (settings, *(_table(teams, name) for name in teams)):
         learner = _table(owner, "learner")
         # Only a user's game can have views that are now scaled.
-        _network(_table(learner, "network"), has_pictures=is_users_code(str(env.get("name"))))
+        _learner(learner, has_pictures=is_users_code(str(env.get("name"))))
         # A name alone is an option of a user's learner. Our own parts list their settings.
         if (optimizer := _table(learner, "optimizer")).get("name") == "adam" and len(optimizer) > 1:
             optimizer.setdefault("epsilon_in_root", False)
@@ -55,9 +56,9 @@ def policy_settings(about: Table, team: Team, format_number: int) -> Table:
     if format_number >= 2:
         return about
     about = copy.deepcopy(about)
-    _without_unused(about["env"])
-    has_pictures = any(view_scale(Mlp(), view) != 1 for view in (team.view, team.widest_view))
-    _network(_table(about["learner"], "network"), has_pictures)
+    _env(about["env"])
+    views = boxes_of(team.view) + boxes_of(team.widest_view)
+    _learner(about["learner"], has_pictures=any(view_scale(Mlp(), view) != 1 for view in views))
     return about
 
 
@@ -70,16 +71,25 @@ def shared_array(file: Any, shapes: PyTree, name: str) -> np.ndarray:
 
 
 def member_array(name: str, stored: Collection[str], read: Callable[[str], np.ndarray]) -> Any:
-    """From the members' files. Format 1 doesn't say where hide-and-seek's objects began, so a
-    game that is under way measures their movement from where they are now."""
+    """From the members' files.
+
+    Format 1 has one other team, and so doesn't number them. Nor does it say where hide-and-seek's
+    objects began, so a game that is under way measures their movement from where they are now.
+    """
     game, _, field = name.rpartition(".")
     if field == "origins" and name not in stored:
         return np.concatenate([read(f"{game}.layout.{kind}") for kind in ("ramps", "boxes")], -1)
+    if found := re.fullmatch(r"(.+?)\.(games\.opponents|matchmaker)\.0(\..+)?", name):
+        team, part, rest = found.groups("")
+        if f"{team}.games.opponents.on_outgoing" in stored:
+            return read(f"{team}.{part}{rest}")
     return read(name)
 
 
-def _without_unused(env: Table) -> None:
+def _env(env: Table) -> None:
     """Options that had no effect were accepted. The settings of our own game list them all."""
+    if env.get("name") == "games/kuhn_poker":
+        env.setdefault("players", 2)
     for key in unused_options(str(env.get("name")), env):
         if env["name"] == "hide_and_seek/rooms":
             env[key] = list(usual) if isinstance(usual := getattr(Rooms, key), tuple) else usual
@@ -87,7 +97,11 @@ def _without_unused(env: Table) -> None:
             del env[key]
 
 
-def _network(network: Table, has_pictures: bool) -> None:
+def _learner(learner: Table, has_pictures: bool) -> None:
+    if learner.get("name") == "pqn" and "epsilon_steps" in learner:
+        learner.setdefault("memory", 0)
+    if (network := _table(learner, "network")).get("kind") == "conv" and "kernel" in network:
+        network |= {"padding": False, "residual_blocks": 0} | network
     if has_pictures and str(network.get("kind")) in NETWORKS.built_in and len(network) > 1:
         network.setdefault("view_scale", 1.0)
     if (

@@ -5,6 +5,7 @@ import hashlib
 import json
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors
@@ -12,22 +13,23 @@ import tomli_w
 
 import popmarl
 from popmarl.config.sources import parse_toml
-from popmarl.config.validation import validated
+from popmarl.config.validation import require_table, validated
 from popmarl.errors import UserError
 from popmarl.experience import PyTree
 from popmarl.field_types import Table
-from popmarl.spaces import Box, Discrete, Team
+from popmarl.spaces import Actions, Box, Discrete, MultiDiscrete, Team, View
 from popmarl.storage import files, migrations, tensors
 
 FORMAT = 2
 _KEY = "popmarl"  # of the metadata, which is TOML
 _ROOT = "policy"  # of the arrays' names
+_SPACES = ("view", "actions", "critic_view")
 _ADVICE = "Name a file that `popmarl export` wrote, or copy it again."
 
 
 def write(path: Path, team: Team, params: PyTree, about: Table) -> None:
     """`about` has the tables `env` and `learner`, and says where the policy is from."""
-    spaces = {"view": team.view, "actions": team.actions, "critic_view": team.critic_view}
+    spaces = {name: getattr(team, name) for name in _SPACES}
     table = {"format": FORMAT, "version": popmarl.__version__, **about}
     table["team"] = {"name": team.name, "size": team.size}
     table["team"] |= {name: _table_of(space) for name, space in spaces.items() if space}
@@ -42,7 +44,11 @@ def read_about(path: Path) -> tuple[Team, Table]:
     table = _read(path)[0]
     ours = ("format", "version", "sha256", "team")
     about = {key: value for key, value in table.items() if key not in ours}
-    team = validated(Team, table["team"], "team.")
+    own = table["team"]
+    spaces = {key: _space_of(own[key], f"team.{key}.") for key in _SPACES if key in own}
+    if not {"size", "view", "actions"} <= own.keys():
+        raise UserError(f"{path} holds no popmarl policy. {_ADVICE}")
+    team = Team(own["name"], own["size"], **spaces)
     return team, migrations.policy_settings(about, team, table["format"])
 
 
@@ -93,7 +99,18 @@ def _is_named(table: object) -> bool:
     return isinstance(table, dict) and isinstance(table.get("name"), str)
 
 
-def _table_of(space: Box | Discrete) -> Table:
+def _space_of(table: object, key: str) -> Any:
+    table = require_table(table, key[:-1])
+    if "parts" in table:
+        parts = require_table(table["parts"], f"{key}parts").items()
+        return {name: _space_of(part, f"{key}parts.{name}.") for name, part in parts}
+    kind = Discrete if "size" in table else MultiDiscrete if "sizes" in table else Box
+    return validated(kind, table, key)
+
+
+def _table_of(space: View | Actions) -> Table:
+    if isinstance(space, Mapping):
+        return {"parts": {name: _table_of(part) for name, part in space.items()}}
     return {key: value for key, value in dataclasses.asdict(space).items() if value is not None}
 
 

@@ -20,7 +20,7 @@ class Row(TypedDict):
     total_steps_per_second: int
     episode_return: float | None  # None where there is no data
     episode_length: float | None
-    return_against_random: NotRequired[float | None]  # from the panel, in a game of two teams
+    return_against_random: NotRequired[float | None]  # from the panel, in a game of several teams
     seed: NotRequired[int]  # only for a callback, with a list of seeds
 
 

@@ -13,9 +13,10 @@ from popmarl.errors import UserError, unknown
 from popmarl.experience import Choice, Observation, PyTree
 from popmarl.field_types import as_spelled
 from popmarl.hooks import implements
-from popmarl.learners.protocol import Learner, Player, is_data_parallel
+from popmarl.joint_actions import in_parts, joint_observation
+from popmarl.learners.protocol import Learner, Player, is_data_parallel, plays_jointly, team_for
 from popmarl.learners.random_player import RandomPlayer
-from popmarl.spaces import Team, idle_action
+from popmarl.spaces import MultiDiscrete, Team, idle_action
 from popmarl.trees import all_finite, select, tile, zeros_of
 from popmarl.tuning import full_precision
 from popmarl.x64 import in_32_bits, narrowed
@@ -78,7 +79,8 @@ class Seat:
     @in_32_bits
     def blank_memory(self, *axes: int) -> PyTree:
         """The team's memory at the start of an episode: [*axes, agent]."""
-        return tile(self.player.blank_memory(self.team), *axes, self.team.size)
+        memory = self.player.blank_memory(team_for(self.player, self.team))
+        return tile(memory, *axes, self.team.size)
 
     def shown(self, state: PyTree, observations: dict[str, Observation]) -> Observation:
         """What this seat's player gets to see of a game."""
@@ -96,7 +98,13 @@ class Seat:
         def choose() -> Choice:
             act = self.player.act  # a script is a part of its game, and reads the state as it is
             act = act if isinstance(self.player, Script) else in_32_bits(act)
-            return act(self.team, policy, memory, observation, key, greedy)
+            if not plays_jointly(self.player, self.team):
+                return act(self.team, policy, memory, observation, key, greedy)
+            actions = self.team.actions
+            assert isinstance(actions, MultiDiscrete)
+            team, seen = team_for(self.player, self.team), joint_observation(actions, observation)
+            choice = act(team, policy, memory, seen, key, greedy)
+            return choice._replace(action=in_parts(actions, choice.action))
 
         choice = zeros_of(choose)
         if not self.waiting:

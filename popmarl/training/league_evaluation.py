@@ -87,14 +87,17 @@ class LeagueEvaluation:
         return split
 
     def _play(self, state: LeagueState, pair: Pairings, key: Array) -> Results:
+        teams = self.league.teams
+
         def play() -> Results:
-            archives = (state.archives[0], state.archives[-1])
+            archives = [self.league.archive(state, side) for side in range(teams)]
             policies = [
                 take(a.policies, slot) for a, slot in zip(archives, pair.slots, strict=True)
             ]
             keys = jax.random.split(jax.random.fold_in(key, pair.deal), self.evaluation.games)
             games = self.match.play(policies, keys, self.evaluation.max_steps, pair.slots == RANDOM)
             returns = [games.returns[seat.team.name].mean() for seat in self.match.seats]
-            return Results(self.match.outcomes(games).mean(), jnp.stack(returns))
+            return Results(self.match.outcomes(games).mean(0), jnp.stack(returns))
 
-        return only_if(pair.wanted, play, Results(jnp.float32(0), jnp.zeros(2, jnp.float32)))
+        outcome, returns = (jnp.zeros(x, jnp.float32) for x in (() if teams == 2 else teams, teams))
+        return only_if(pair.wanted, play, Results(outcome, returns))

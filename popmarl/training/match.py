@@ -61,7 +61,8 @@ class Match:
 
         The teams that are marked `at_random`, [team], ignore their policies.
         """
-        env_key, *keys = jax.random.split(jax.random.fold_in(key, game.length + 1), 3)
+        key = jax.random.fold_in(key, game.length + 1)
+        env_key, *keys = jax.random.split(key, 1 + max(len(self.seats), 2))
         seen = self.env.observe(game.state)
         actions, memory = {}, {}
         for side, (seat, policy) in enumerate(zip(self.seats, policies, strict=True)):
@@ -96,5 +97,6 @@ class Match:
         return loops.while_any(goes_on, step, games)
 
     def outcomes(self, games: EpisodeState) -> Array:
-        """The first team's. A game that was stopped at the cap is a tie."""
-        return jnp.where(games.over, jax.vmap(self.env.outcome)(games.state), 0.5)
+        """As `envs/outcomes.py` describes them. A game that was stopped at the cap is a tie."""
+        outcomes: Array = jax.vmap(self.env.outcome)(games.state)
+        return select(games.over, outcomes, jnp.full_like(outcomes, 0.5))

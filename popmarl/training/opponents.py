@@ -1,4 +1,4 @@
-"""The opponents in one member's games. Each episode has one opponent from start to end.
+"""One rival team's players in a member's games. An episode keeps its opponent to the end.
 
 The games are split into a few groups with one opponent each, since gathering weights for every
 game would move far more bytes than it computes on. When a group's opponent changes, games in
@@ -19,6 +19,8 @@ from popmarl.league.league import Opponent
 from popmarl.training.acting import Seat
 from popmarl.trees import select, take
 from popmarl.tuning import for_gpu
+
+_RIVALS_STREAM = 1 << 30  # of random numbers, past any that splitting the key reaches
 
 
 class Opponents(NamedTuple):
@@ -42,6 +44,11 @@ class Opponents(NamedTuple):
         """Each game's opponent, as an index into `both`: [env]."""
         games = len(self.on_outgoing)
         return jnp.arange(games) // (games // self.groups) + self.groups * self.on_outgoing
+
+
+def key_for(rival: int, key: Array) -> Array:
+    """Each rival's own, from the key that they share."""
+    return jax.random.fold_in(key, _RIVALS_STREAM + rival) if rival else key
 
 
 def replace(opponents: Opponents, drawn: Opponent, in_progress: Array) -> Opponents:

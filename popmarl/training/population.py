@@ -14,13 +14,14 @@ from popmarl.batching import map_batches, one_by_one
 from popmarl.envs.random_side import FixedSide, swap_teams
 from popmarl.experience import Clock, PyTree, Trajectory
 from popmarl.hyperparameters import deal, varying
+from popmarl.joint_actions import joint_trajectory
 from popmarl.league.league import LeagueState
 from popmarl.league.payoff import Payoff
 from popmarl.league.pbt import Pbt
 from popmarl.learners.passes import TimingHints, with_timing_hints
-from popmarl.learners.protocol import Learner, Player, is_data_parallel
+from popmarl.learners.protocol import Learner, Player, is_data_parallel, team_for
 from popmarl.learners.transfer import policy_of, transferable, with_transferred, with_weights
-from popmarl.spaces import Team
+from popmarl.spaces import MultiDiscrete, Team
 from popmarl.training import opponents
 from popmarl.training.averages import Average, average, merge
 from popmarl.training.rollout import Rollout, RolloutNoise
@@ -29,6 +30,7 @@ from popmarl.tuning import full_precision
 from popmarl.x64 import in_32_bits
 
 _STEPS_AT_ONCE = 8
+LEAGUE_STREAM = 2  # of random numbers. The sides have the others.
 
 
 class Member(NamedTuple):
@@ -36,7 +38,7 @@ class Member(NamedTuple):
     key: Array  # raw key data, which any checkpoint can hold
     hyperparameters: dict[str, Array]
     learner: PyTree
-    matchmaker: PyTree = ()
+    matchmaker: tuple[PyTree, ...] = ()  # its state, by rival
     games: Any = None  # its `RolloutState`; a frozen member has none of its own
     first: PyTree = None  # the transferable state that it started with, if the league may reset it
 
@@ -45,7 +47,7 @@ class MemberResult(NamedTuple):
     """All of a member's round that other devices need to know."""
 
     policy: PyTree
-    results: Payoff | None  # [rival slot]
+    results: Payoff | None  # [rival × slot]
     metrics: dict[str, Average]
     hyperparameters: dict[str, Array]  # those that differ between members
     finite: Array  # bool: its policy has not diverged
@@ -75,24 +77,24 @@ class _Side:
     def _start(self, number: Array, key: Array) -> PyTree:
         if not isinstance(learner := self.learner, Learner):
             return ()
-        state = one_by_one(lambda key: learner.init(self.team, key), key)  # orthogonal weights
+        team = team_for(learner, self.team)
+        state = one_by_one(lambda key: learner.init(team, key), key)  # orthogonal weights
         weights = {name: jnp.asarray(x)[number] for name, x in self.initial_weights.items()}
         return with_weights(state, weights) if weights else state
 
     def _keys(self, root_key: Array, number: Array) -> Array:
         """A member's random stream depends on neither the population's size nor its device."""
-        return jax.random.split(
-            jax.random.fold_in(jax.random.fold_in(root_key, self.side), number), 3
-        )
+        stream = self.side + (self.side >= LEAGUE_STREAM)
+        return jax.random.split(jax.random.fold_in(jax.random.fold_in(root_key, stream), number), 3)
 
 
 @dataclass(frozen=True)
 class Frozen(_Side):
     """The members on a side that doesn't learn. They play only as opponents."""
 
-    slots: int
+    slots: int  # of all its rivals
 
-    def init(self, number: Array, root_key: Array, rival_policy: PyTree) -> Member:
+    def init(self, number: Array, root_key: Array, rival_policies: Sequence[PyTree]) -> Member:
         own_key, _, learner_key = self._keys(root_key, number)
         state = transferable(self.learner, self._start(number, learner_key))
         return Member(number, jax.random.key_data(own_key), {}, state)
@@ -137,17 +139,19 @@ class Population(_Side):
         own_key, hyper_key, _ = self._keys(root_key, number)
         return jax.random.key_data(own_key), deal(self.learner.hyperparameters, number, hyper_key)
 
-    def init(self, number: Array, root_key: Array, rival_policy: PyTree) -> Member:
+    def init(self, number: Array, root_key: Array, rival_policies: Sequence[PyTree]) -> Member:
         key, hyperparameters = self.key_and_hyperparameters(number, root_key)
         state = self._start(number, self._keys(root_key, number)[2])
-        league = self.rollout.league
+        league, matching = self.rollout.league, []
+        if league:
+            matching = [in_32_bits(league.matchmaker.init)(league.slots) for _ in league.rivals]
         return Member(
             number=number,
             key=key,
             hyperparameters=hyperparameters,
             learner=state,
-            matchmaker=in_32_bits(league.matchmaker.init)(league.slots) if league else (),
-            games=self.rollout.init(policy_of(self.learner, state), rival_policy),
+            matchmaker=tuple(matching),
+            games=self.rollout.init(policy_of(self.learner, state), rival_policies),
             first=transferable(self.learner, state) if league and league.resets_members else None,
         )
 
@@ -243,15 +247,16 @@ class Population(_Side):
         self, before: Member, trained: Member, totals: PyTree, league_state: LeagueState | None
     ) -> tuple[Member, MemberResult]:
         def end(before: Member, trained: Member, totals: PyTree) -> tuple[Member, MemberResult]:
-            (results, metrics), games = (
-                totals,
-                self.rollout.with_unused(trained.games, before.games),
-            )
-            league, facing = self.rollout.league, games.opponents
-            if league and league_state and facing:
-                results = in_32_bits(league.results_by_slot)(
-                    league_state, self.side, facing.both, results
+            (by_rival, metrics), league, results = totals, self.rollout.league, None
+            games = self.rollout.with_unused(trained.games, before.games)
+            if league and league_state:
+                rows = (
+                    in_32_bits(league.results_by_slot)(
+                        league_state, self.side, games.opponents[x].both, by_rival[x], x
+                    )
+                    for x in league.rivals
                 )
+                results = Payoff(*map(jnp.concatenate, zip(*rows, strict=True)))
             perturbed = self.pbt.bounds if self.pbt else ()
             differing = [*varying(self.learner.hyperparameters), *perturbed]
             hyper = {name: before.hyperparameters[name] for name in differing}
@@ -275,13 +280,17 @@ class Population(_Side):
         self, member: Member, league_state: LeagueState | None, now: Array, key: Array
     ) -> Member:
         league, games = self.rollout.league, member.games
-        if not (league and league_state and games.opponents):
+        if not (league and league_state):
             return member
-        drawn, matchmaker = in_32_bits(league.sample_opponents)(
-            league_state, self.side, member.number, member.matchmaker, now, key
-        )
-        facing = opponents.replace(games.opponents, drawn, in_progress=~games.over)
-        return member._replace(matchmaker=matchmaker, games=games._replace(opponents=facing))
+        matching, facing = list(member.matchmaker), list(games.opponents)
+        for rival in league.rivals:
+            own = (member.number, matching[rival], now, opponents.key_for(rival, key), rival)
+            drawn, matching[rival] = in_32_bits(league.sample_opponents)(
+                league_state, self.side, *own
+            )
+            facing[rival] = opponents.replace(facing[rival], drawn, in_progress=~games.over)
+        games = games._replace(opponents=tuple(facing))
+        return member._replace(matchmaker=tuple(matching), games=games)
 
     def _play_and_learn(
         self, member: Member, clock: Clock, noise: RolloutNoise, learn_key: Array
@@ -304,8 +313,11 @@ class Population(_Side):
         devices, hyper = data_parallel.devices(), member.hyperparameters
         if not is_data_parallel(self.learner):
             devices, trajectory = 1, data_parallel.all_games(trajectory)
+        if (team := team_for(self.learner, self.team)) != self.team:
+            assert isinstance(self.team.actions, MultiDiscrete)
+            trajectory = joint_trajectory(self.team.actions, trajectory)
         with data_parallel.split_over(devices):
-            return self.learner.update(self.team, member.learner, trajectory, hyper, clock, key)
+            return self.learner.update(team, member.learner, trajectory, hyper, clock, key)
 
 
 def _exchanged(members: Member) -> Member:

@@ -6,6 +6,7 @@ drawn before it, and transitions and statistics are worked out after it, for all
 """
 
 import functools
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -22,7 +23,7 @@ from popmarl.envs.timing import Timing, timing_of
 from popmarl.experience import Choice, Observation, PyTree, Trajectory
 from popmarl.hooks import implements
 from popmarl.league.league import League, Opponent
-from popmarl.league.payoff import Payoff
+from popmarl.league.payoff import Payoff, against
 from popmarl.training import decisions, opponents
 from popmarl.training.acting import Seat, baseline_player
 from popmarl.training.averages import Average, average
@@ -43,8 +44,7 @@ class StepState(NamedTuple):
     length: Array
     earned: Array  # the return so far, averaged over the member's agents
     memory: PyTree
-    on_outgoing: PyTree  # this and the next are the opponents', if there are any
-    rival_memory: PyTree
+    rivals: tuple[tuple[Array, PyTree], ...]  # each one's `on_outgoing` and `memory`
 
 
 class RolloutState(NamedTuple):
@@ -57,18 +57,20 @@ class RolloutState(NamedTuple):
     earned: Array
     memory: PyTree
     held: Any  # a `PendingDecision`; None likewise
-    opponents: Opponents | None
+    opponents: tuple[Opponents, ...]  # by rival
 
     @property
     def playing(self) -> StepState:
-        facing = self.opponents
-        rivals = (facing.on_outgoing, facing.memory) if facing else (None, ())
-        return StepState(self.state, self.over, self.length, self.earned, self.memory, *rivals)
+        rivals = tuple((facing.on_outgoing, facing.memory) for facing in self.opponents)
+        return StepState(self.state, self.over, self.length, self.earned, self.memory, rivals)
 
     def with_playing(self, playing: StepState) -> "RolloutState":
-        *own, on_outgoing, memory = playing
-        facing = self.opponents and self.opponents._replace(on_outgoing=on_outgoing, memory=memory)
-        return self._replace(**dict(zip(StepState._fields, own, strict=False)), opponents=facing)
+        facing = tuple(
+            own._replace(on_outgoing=on_outgoing, memory=memory)
+            for own, (on_outgoing, memory) in zip(self.opponents, playing.rivals, strict=True)
+        )
+        own: dict[str, Any] = dict(zip(StepState._fields[:-1], playing, strict=False))
+        return self._replace(**own, opponents=facing)
 
 
 class EpisodeStats(NamedTuple):
@@ -76,14 +78,14 @@ class EpisodeStats(NamedTuple):
 
     episodes: dict[str, Average]  # return, length, and win rates against fixed opponents
     statistics: dict[str, Average]  # the environment's, from games against live members
-    results: Payoff | None  # by opponent, in the order of `Opponents.both`
+    results: tuple[Payoff, ...]  # by rival and opponent, in the order of `Opponents.both`
 
 
 class RolloutNoise(NamedTuple):
     """A rollout's random inputs: [time]. Played step by step, `fresh` and `rules` are one key."""
 
     fresh: PyTree  # [env] states for the games that restart
-    teams: Array  # [team] keys
+    teams: Array  # [2] keys: the member's, and its rivals'
     rules: Array  # [env] keys
 
 
@@ -98,11 +100,11 @@ class _Move(NamedTuple):
 
 @dataclass(frozen=True)
 class Rollout:
-    """The games of a member on one side. A game for one team has no rival and no league."""
+    """The games of a member on one side. A game for one team has no rivals and no league."""
 
     env: Env
     seat: Seat
-    rival: Seat | None
+    rivals: tuple[Seat, ...]  # the other teams, from the one after this
     league: League | None
     num_envs: int  # over all of the member's devices
     length: int
@@ -126,7 +128,7 @@ class Rollout:
         """At the start of every rollout, in which none of the team's agents is active."""
         return min(self.timing.waits.get(team, 0), self.length - 1) if self.is_one_episode else 0
 
-    def init(self, policy: PyTree, rival_policy: PyTree) -> RolloutState:
+    def init(self, policy: PyTree, rival_policies: Sequence[PyTree]) -> RolloutState:
         """Games that are all over, so that the first step starts them. Only shapes matter here."""
         key, count = jax.random.key(0), self.num_envs
         state = tile(zeros_of(self.env.reset, key), count)
@@ -136,11 +138,13 @@ class Rollout:
         observations = self._as_needed(blank)
         seen, memory = observations[self.seat.team.name], self.seat.blank_memory(count)
         held = decisions.decision(seen, memory, zeros_of(self.seat.act, policy, memory, seen, key))
-        facing = None
-        if self.rival and self.league:
+        facing: tuple[Opponents, ...] = ()
+        for rival, rival_policy in zip(self.rivals, rival_policies, strict=True):
+            assert self.league
             nobody = tile(Opponent(rival_policy, jnp.int32(0), jnp.int32(0)), self.league.groups)
-            rival_memory = self.rival.blank_memory(count)
-            facing = Opponents(nobody, nobody, jnp.zeros(count, bool), rival_memory)
+            facing += (
+                Opponents(nobody, nobody, jnp.zeros(count, bool), rival.blank_memory(count)),
+            )
         over, length = jnp.ones(count, bool), jnp.zeros(count, jnp.int32)
         earned = jnp.zeros(count, jnp.float32)
         return RolloutState(state, observations, over, length, earned, memory, held, facing)
@@ -162,7 +166,7 @@ class Rollout:
 
     def sample_noise(self, games: RolloutState, key: Array) -> RolloutNoise:
         """Sample all the randomness that doesn't depend on the actions."""
-        keys = jax.random.split(key, (self.length, 4))  # of resets, both teams and the rules
+        keys = jax.random.split(key, (self.length, 4))  # of resets, the teams and the rules
         resets = keys[: 1 if self.is_one_episode else None, 0]
         if games.observations:
             return RolloutNoise(resets, keys[:, 1:3], keys[:, 3])
@@ -273,7 +277,7 @@ class Rollout:
         def told(seat: Seat) -> Seat:
             return replace(seat, waiting=seat.team.name == team)
 
-        return replace(self, seat=told(self.seat), rival=self.rival and told(self.rival))
+        return replace(self, seat=told(self.seat), rivals=tuple(map(told, self.rivals)))
 
     def _step(
         self,
@@ -283,16 +287,17 @@ class Rollout:
         keys: Array,
         env_keys: Array,
     ) -> tuple[RolloutState, _Move]:
-        """Both teams act, each by one of the `keys`, and the games go on by their rules."""
-        name, facing = self.seat.team.name, games.opponents
+        """Every team acts, and the games go on by their rules."""
+        name, facing = self.seat.team.name, list(games.opponents)
         with jax.named_scope("acting"):
             choice = self.seat.act(policy, games.memory, seen[name], keys[0])
             actions = {name: choice.action}
-            if self.league and self.rival and facing:
-                team = self.rival.team
+            for number, rival in enumerate(self.rivals):
+                assert self.league
+                team, key = rival.team, opponents.key_for(number, keys[1])
                 fixed = (Seat(team, baseline_player(who, self.env)) for who in self.league.fixed)
-                facing, actions[team.name] = opponents.act(
-                    facing, [self.rival, *fixed], games.state, seen, keys[1], self.is_one_episode
+                facing[number], actions[team.name] = opponents.act(
+                    facing[number], [rival, *fixed], games.state, seen, key, self.is_one_episode
                 )
         step = jax.vmap(self.env.step)(games.state, actions, env_keys)
         reward = step.rewards[name]
@@ -302,7 +307,7 @@ class Rollout:
             length=games.length + 1,
             earned=games.earned + reward.mean(-1),
             memory=choice.memory,
-            opponents=facing,
+            opponents=tuple(facing),
         )
         return games, _Move(choice.action, choice.notes, reward, step.terminated)
 
@@ -341,38 +346,39 @@ class Rollout:
 
     def _restart(self, games: RolloutState, fresh: PyTree) -> RolloutState:
         """Start the games that are over from their `fresh` states."""
-        over, facing = games.over, games.opponents
+        over, facing = games.over, zip(games.opponents, self.rivals, strict=True)
         if implements(self.env, Env.carry_over):
             carried = jax.vmap(self.env.carry_over)(games.state, fresh)
             fresh = select(games.length > 0, carried, fresh)  # the first has no forerunner
-        if self.rival and facing:
-            facing = opponents.restart(facing, self.rival, over)
         return games._replace(
             state=select(over, fresh, games.state),
             length=jnp.where(over, 0, games.length),
             earned=jnp.where(over, 0.0, games.earned),
             memory=select(over, self.seat.blank_memory(len(over)), games.memory),
-            opponents=facing,
+            opponents=tuple(opponents.restart(*rival, over) for rival in facing),
         )
 
     def _episode_stats(self, games: RolloutState) -> EpisodeStats:
         """Sum up the episodes that have just ended."""
-        over, facing = games.over, games.opponents
+        over, teams = games.over, self.env.teams
         episodes = {
             "episode_return": average(games.earned, over),
             "episode_length": average(games.length, over),
         }
-        current, results = over, None
-        if self.league and facing:
-            # Games against old snapshots would blur what the population does now.
-            slot = facing.both.slot[facing.facing]
-            current &= slot < self.league.population
-            outcome = jax.vmap(self.env.outcome)(games.state)
-            outcome = outcome if self.seat.team == self.env.teams[0] else 1 - outcome
-            against = over & (facing.facing == jnp.arange(2 * facing.groups)[:, None])
-            results = Payoff(*jax.vmap(average, (None, 0))(outcome, against))
+        current, results = over, []
+        if self.league:
+            outcome, side = jax.vmap(self.env.outcome)(games.state), teams.index(self.seat.team)
+            own = [against(outcome, len(teams), side, teams.index(x.team)) for x in self.rivals]
+            for facing, result in zip(games.opponents, own, strict=True):
+                # Games against old snapshots would blur what the population does now.
+                slot = facing.both.slot[facing.facing]
+                current &= slot < self.league.population
+                met = over & (facing.facing == jnp.arange(2 * facing.groups)[:, None])
+                results.append(Payoff(*jax.vmap(average, (None, 0))(result, met)))
             for fixed, name in enumerate(self.league.fixed, self.league.slots):
-                episodes[f"win_rate_against_{name}"] = average(outcome, over & (slot == fixed))
+                # A fixed opponent's group is the same for every rival.
+                mean = jnp.stack(own).mean(0)
+                episodes[f"win_rate_against_{name}"] = average(mean, over & (slot == fixed))
         measured = jax.vmap(self.env.statistics)(games.state)
         statistics = {name: average(values, current) for name, values in measured.items()}
-        return EpisodeStats(episodes, statistics, results)
+        return EpisodeStats(episodes, statistics, tuple(results))

@@ -22,13 +22,12 @@ from popmarl.training import shares
 from popmarl.training.averages import Average, average, merge
 from popmarl.training.league_evaluation import LeagueEvaluation
 from popmarl.training.pbt_step import PbtCopies, PbtStep
-from popmarl.training.population import Frozen, Member, MemberResult, Population
+from popmarl.training.population import LEAGUE_STREAM, Frozen, Member, MemberResult, Population
 from popmarl.training.sharding import BY_MEMBER, REPLICATED, Sharding
 from popmarl.trees import bytes_of
 from popmarl.x64 import in_32_bits
 
 _BOUND_BY_BYTES = 32_000_000  # of the observations in a step, over a team's members on a device
-_LEAGUE_STREAM = 2  # of random numbers, after those of the two sides
 
 
 class State(NamedTuple):
@@ -179,8 +178,9 @@ class Rounds:
         blanks = [population.blank_policy() for population in self.populations.values()]
         members, policies = {}, []
         for name, population in self.populations.items():
-            rival_policy = blanks[::-1][population.side]
-            whole = jax.vmap(population.init, (0, None, None))(numbers, key, rival_policy)
+            rivals = self.evaluator.league.rivals if self.evaluator else ()
+            rival_policies = [blanks[(population.side + 1 + x) % len(blanks)] for x in rivals]
+            whole = jax.vmap(population.init, (0, None, None))(numbers, key, rival_policies)
             with data_parallel.split_over(self.sharding.devices_per_member):
                 members[name] = shares.own_share(population.learner, whole)
             policies.append(population.policies(members[name]))
@@ -191,5 +191,5 @@ class Rounds:
                 else None
             )
             returns = self._pbt_step.empty_returns()
-        own_key = jax.random.key_data(jax.random.fold_in(key, _LEAGUE_STREAM))
+        own_key = jax.random.key_data(jax.random.fold_in(key, LEAGUE_STREAM))
         return State(members, league, jnp.int32(0), own_key, returns)

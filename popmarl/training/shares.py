@@ -1,5 +1,7 @@
 """Which of a member's arrays are dealt out among its devices. Each has a copy of the others."""
 
+import re
+
 import jax
 from jax import Array
 
@@ -12,7 +14,7 @@ from popmarl.trees import by_name
 
 COPIED = 0
 
-_BY_GROUP = ("games.opponents.incoming.", "games.opponents.outgoing.")
+_BY_GROUP = re.compile(r"games\.opponents\.\d\.(incoming|outgoing)\.")
 
 
 def blocks(player: Player, members: Member, devices: int) -> Member:
@@ -25,7 +27,7 @@ def blocks(player: Player, members: Member, devices: int) -> Member:
 
     def block(name: str, shape: tuple[int, ...]) -> int:
         field, *path = name.split(".")
-        if devices == 1 or name.startswith(_BY_GROUP):
+        if devices == 1 or _BY_GROUP.match(name):
             return COPIED
         if field == "games":
             return 1

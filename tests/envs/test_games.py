@@ -14,38 +14,72 @@ from popmarl import check_env, make_env
 from popmarl.envs.games.tree import GameTree
 from popmarl.envs.random_side import RandomSide
 
-KUHN = pyspiel.load_game("kuhn_poker")
 SEEDS = st.integers(0, 2**32 - 1)
+POKERS = {  # ours, OpenSpiel's, and the published NashConv of uniform play
+    "kuhn": ({"name": "games/kuhn_poker"}, "kuhn_poker", 11 / 12),
+    "kuhn for three": ({"name": "games/kuhn_poker", "players": 3}, "kuhn_poker(players=3)", 2.0625),
+    "leduc": ({"name": "games/leduc_poker"}, "leduc_poker", 4.747222),
+}
 
 
 @functools.cache
+def tree_of(poker):
+    return GameTree(make_env(POKERS[poker][0]))
+
+
 def kuhn():
-    return GameTree(make_env("games/kuhn_poker"))
-
-
-def in_openspiel(strategies):
-    policy = TabularPolicy(KUHN)
-    for side, strategy in zip(kuhn().sides, strategies, strict=True):
-        for situation, row in zip(side.situations, strategy, strict=True):
-            policy.policy_for_key(situation.name)[:] = row
-    return policy
+    return tree_of("kuhn")
 
 
 def value(first, second):
-    return kuhn().sides[0].plan(first) @ kuhn().returns @ kuhn().sides[1].plan(second)
+    return kuhn().values(first, second)[0]
 
 
-def test_uniform_play_in_kuhn_poker_has_a_nash_conv_of_eleven_twelfths():
-    assert kuhn().nash_conv(*np.full((2, 6, 2), 0.5)) == pytest.approx(11 / 12)
+def over_legal(tree, weights):
+    found = [weights(side) * [x.legal for x in side.situations] for side in tree.sides]
+    return [x / x.sum(-1, keepdims=True) for x in found]
 
 
-@given(SEEDS)
-def test_nash_conv_and_the_value_agree_with_openspiel(seed):
-    strategies = np.random.default_rng(seed).dirichlet([0.5, 0.5], (2, 6))
-    policy = in_openspiel(strategies)
-    assert kuhn().nash_conv(*strategies) == pytest.approx(exploitability.nash_conv(KUHN, policy))
-    theirs = expected_game_score.policy_value(KUHN.new_initial_state(), [policy] * 2)
-    assert value(*strategies) == pytest.approx(theirs[0])
+@pytest.mark.parametrize("poker", POKERS)
+def test_uniform_play_has_the_published_nash_conv(poker):
+    uniform = over_legal(tree_of(poker), lambda side: np.ones(side.actions))
+    assert tree_of(poker).nash_conv(*uniform) == pytest.approx(POKERS[poker][2])
+
+
+@pytest.mark.parametrize("poker", POKERS)
+def test_information_states_legal_actions_values_and_nash_conv_agree_with_openspiel(poker):
+    tree, game, rng = tree_of(poker), pyspiel.load_game(POKERS[poker][1]), np.random.default_rng(0)
+    strategies = over_legal(tree, lambda x: rng.gamma(0.5, size=(len(x.situations), x.actions)))
+    policy, names = TabularPolicy(game), set()
+    for side, strategy in zip(tree.sides, strategies, strict=True):
+        for situation, row in zip(side.situations, strategy, strict=True):
+            assert np.array_equal(policy.policy_for_key(situation.name) > 0, situation.legal)
+            policy.policy_for_key(situation.name)[:] = row
+            names.add(situation.name)
+    assert names == policy.state_lookup.keys()
+    assert tree.nash_conv(*strategies) == pytest.approx(exploitability.nash_conv(game, policy))
+    theirs = expected_game_score.policy_value(game.new_initial_state(), [policy] * len(strategies))
+    assert tree.values(*strategies) == pytest.approx(theirs)
+
+
+def test_a_leduc_view_tells_all_but_suits_apart_and_hides_the_unseen_cards():
+    env, deals = make_env("games/leduc_poker"), make_env("games/leduc_poker").deals().cards
+    for side, (team, decisions) in enumerate(zip(env.teams, tree_of("leduc").sides, strict=True)):
+        states = jax.tree.map(lambda *x: np.stack(x), *(x.state for x in decisions.situations))
+
+        @jax.jit
+        @functools.partial(jax.vmap, in_axes=(0, None))
+        @functools.partial(jax.vmap, in_axes=(None, 0))
+        def view(state, cards, name=team.name):
+            return env.observe(state._replace(cards=cards))[name].view[0]
+
+        views, distinct = np.asarray(view(states, deals)), set()
+        for situation, by_deal in zip(decisions.situations, views, strict=True):
+            known = [side, 2] if "Public" in situation.name else [side]
+            alike = (deals[:, known] == situation.state.cards[known]).all(1)
+            (only,) = {row.tobytes() for row in by_deal[alike]}
+            distinct.add(only)
+        assert len(distinct) == 288 // 2  # the game's size, with suits left out
 
 
 def test_a_policy_that_never_reaches_a_situation_has_no_say_there():
@@ -78,12 +112,15 @@ def test_a_players_view_tells_its_situations_apart_and_hides_the_other_card():
 
 
 def test_the_outcome_is_the_return_mapped_linearly():
-    rows, columns = (side.plan(np.full((6, 2), 0.5)) for side in kuhn().sides)
-    assert rows @ kuhn().outcomes @ columns == pytest.approx((1 / 8 + 2) / 4)
+    for poker, least, most in (("kuhn", -2, 2), ("kuhn for three", -2, 4), ("leduc", -13, 13)):
+        _, returns, outcomes = tree_of(poker).endings
+        returns = returns[:, 0] if outcomes.ndim == 1 else returns
+        assert (returns.min(), returns.max()) == (least, most)
+        np.testing.assert_allclose(outcomes, (returns - least) / (most - least), atol=1e-6)
     payoffs = np.array([[3.0, -1, 7], [0, 9, 2]])
     tree = GameTree(make_env("games/matrix", payoffs=payoffs))
-    np.testing.assert_allclose(tree.returns[1:, 1:], payoffs)
-    np.testing.assert_allclose(tree.outcomes[1:, 1:], (payoffs + 1) / 10, atol=1e-7)
+    np.testing.assert_allclose(tree.endings.returns[:, 0], payoffs.ravel())
+    np.testing.assert_allclose(tree.endings.outcomes, (payoffs.ravel() + 1) / 10, atol=1e-7)
     assert tree.nash_conv(np.array([[1.0, 0]]), np.array([[0, 0, 1.0]])) == 7 + 1
 
 
@@ -106,3 +143,20 @@ def test_in_either_seat_a_team_gets_its_own_view_reward_and_outcome():
     starts, rewards, outcomes = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 999))
     assert starts.mean() == pytest.approx(0.5, abs=0.06)
     assert set(zip(rewards.tolist(), outcomes.tolist(), strict=True)) == {(1, 0.75)}
+
+
+def test_one_of_three_teams_sits_in_every_seat_and_gets_that_seats_results():
+    env = RandomSide(make_env("games/kuhn_poker", players=3))
+
+    def episode(key):
+        def advance(game, _):  # the first team always bets, and the others always fold
+            actions = {x.name: jnp.full(1, int(x.name == "first")) for x in env.teams}
+            step = env.step(game, actions, key)
+            return step.state, (env.observe(game)["first"].active[0], step.rewards["first"][0])
+
+        state, (active, rewards) = jax.lax.scan(advance, env.reset(key), length=5)
+        return active.argmax(), rewards[-1], env.outcome(state)["first"]
+
+    seats, rewards, outcomes = jax.jit(jax.vmap(episode))(jax.random.split(jax.random.key(0), 999))
+    assert np.bincount(seats) / 999 == pytest.approx([1 / 3] * 3, abs=0.05)
+    assert (set(rewards.tolist()), outcomes.tolist()) == ({2}, pytest.approx([4 / 6] * 999))

@@ -55,7 +55,7 @@ def test_both_sides_results_enter_one_table_over_a_prior_of_one_half():
     expected = np.full((5, 5), 0.5)
     expected[:3, 1] = [6.5 / 10, 0.5 / 3, 0.5 / 3]
     np.testing.assert_allclose(state.payoff.win_rate, expected)
-    np.testing.assert_allclose(state.payoff.seen_by(1).win_rate, 1 - expected.T, rtol=1e-6)
+    np.testing.assert_allclose(state.payoff.turned().win_rate, 1 - expected.T, rtol=1e-6)
 
 
 def test_live_entries_decay_and_an_overwritten_slot_is_cleared():
@@ -114,3 +114,45 @@ def test_every_group_draws_by_the_weights_and_each_round_gets_its_share_of_live_
         assert np.bincount(group, minlength=6) / len(keys) == pytest.approx(shares, abs=0.015)
     assert set(drawn.ravel()) == {0, 1, 3, 4}
     assert set((drawn < 2).sum(1)) == {1, 2}  # 1.6 of the four, to within one
+
+
+THREE = dataclasses.replace(LEAGUE, teams=3, decay=1.0)
+
+
+def among_three(league):
+    """Side s's member 1 wins s + 1 of 10 games against slot 2 of its next rival, and 5 of 20
+    against slot 0 of the other."""
+    own = [10 * side + jnp.arange(2) for side in range(league.sides)]
+    games = jnp.zeros((2, 10)).at[1, 2].set(10).at[1, 5].set(20)
+    results = [Payoff(games.at[1, 2].set(s + 1).at[1, 5].set(5), games) for s in range(len(own))]
+    return jax.jit(league.close_round)(league.init(own), own, results, 1, jax.random.key(0))[0]
+
+
+def test_each_pair_of_three_teams_has_a_table_that_both_read():
+    state = among_three(THREE)
+    for side in range(3):
+        wins, games = np.zeros((2, 5, 5))
+        wins[1, 2], games[1, 2] = side + 1, 10
+        wins[0, 1], games[0, 1] = 15, 20  # from the games of the next side, whose other rival it is
+        np.testing.assert_array_equal(THREE.table(state, side, 0), (wins, games))
+        np.testing.assert_array_equal(
+            THREE.table(state, (side + 1) % 3, 1), ((games - wins).T, games.T)
+        )
+        assert THREE.candidates(state, side, 1, 1, rival=1).new_wins.tolist() == [5, 0, 0, 0, 0]
+
+    cleared = state._replace(payoff=THREE.forget(state.payoff, 1, jnp.arange(5) == 1))
+    assert [THREE.table(cleared, side, 0).games.sum() for side in range(3)] == [10, 20, 30]
+
+
+def test_opponents_come_from_every_other_teams_archive():
+    state = among_three(THREE)
+    draw = jax.jit(THREE.sample_opponents, static_argnums=(1, 6))
+    for rival, team in enumerate((2, 0)):
+        drawn, _ = draw(state, 1, 0, (), 1, jax.random.key(0), rival)
+        assert set((drawn.policy // 10).tolist()) == {team}
+
+
+def test_one_population_for_three_teams_keeps_one_table():
+    state = among_three(dataclasses.replace(THREE, symmetric=True))
+    assert state.payoff.games.tolist()[1] == [20, 0, 10, 0, 0]
+    assert state.payoff.wins[:, 1].tolist() == [15, 0, 9, 0, 0]

@@ -32,7 +32,8 @@ def standing(side=0, x=X, table=None, born=BORN, games=1e6):
     )
     rates = np.pad(np.tile(x, (7, 1)) if table is None else table, (0, 1))
     played = np.pad(np.full((7, 7), games), (0, 1))
-    payoff = Payoff(jnp.asarray(rates * played), jnp.asarray(played)).seen_by(side)
+    payoff = Payoff(jnp.asarray(rates * played), jnp.asarray(played))
+    payoff = payoff.turned() if side else payoff
     return state._replace(archives=(archive._replace(owner=jnp.array(OWNER)),) * 2, payoff=payoff)
 
 

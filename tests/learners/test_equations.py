@@ -13,7 +13,10 @@ from popmarl import Box, Clock, Discrete, Team
 from popmarl.learners.actor_critic import ActorCritic
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
+from popmarl.learners.mmd import MMD
+from popmarl.learners.mmd import Batch as MmdBatch
 from popmarl.learners.pqn import PQN
+from popmarl.learners.pqn import Batch as PqnBatch
 from popmarl.learners.replay import Transitions
 from popmarl.learners.sac import SAC
 from popmarl.networks.torsos import Mlp
@@ -97,7 +100,7 @@ def test_pqns_targets_are_weighted_means_of_n_step_returns(seed, gamma, lam):
     steps, params = experience(learner, seed), first_state(learner).weights.params
     hyper = hyper_of(learner) | {"discount": gamma, "return_lambda": lam}
     found = jax.jit(PQN.prepare, static_argnums=(0, 1))(learner, TEAM, params, steps, hyper).target
-    best = learner.q(TEAM, params, steps.next_observation).max(-1)
+    best = learner.q(TEAM, params, steps.next_observation, ())[0].max(-1)
     expected = lambda_returns(steps, best, gamma, lam)
     np.testing.assert_allclose(found[steps.valid], expected[steps.valid], atol=1e-4)
 
@@ -189,3 +192,40 @@ def test_traces_add_up_to_the_forward_view():
     assert steps.last[steps.valid][:-1].any()
     expected = flat(jax.grad(total)(zeros.weights.params))
     np.testing.assert_allclose(flat(state.weights.params) / rate, expected, atol=2e-3)
+
+
+def test_pqns_memory_in_the_update_is_the_one_that_it_acted_with():
+    """With a target of what it thought as it acted, there is nothing to learn."""
+    learner = PQN(num_envs=1, rollout_length=6, minibatches=1, memory=5, network=Mlp((7,)))
+    params = first_state(learner, THREE).weights.params
+    seen = THREE.blank_observation(6, 1)._replace(view=jax.random.normal(KEY, (6, 1, 1)))
+    last, valid = np.arange(6)[:, None] == 3, np.arange(6)[:, None] != 1
+
+    def decide(memory, step):
+        q, after = learner.q(THREE, params, step[0], memory)
+        return jnp.where(step[1], 0.0, jnp.where(step[2], after, memory)), (memory, q[..., 0])
+
+    memory, q = jax.lax.scan(decide, jnp.zeros((1, 5)), (seen, last, valid))[1]
+    stale = memory.at[jnp.array([1, 2, 3, 5])].set(9.0)  # only an episode's first is read
+    batch = PqnBatch(seen.view, stale, jnp.zeros((6, 1), int), q, last, valid)
+    assert jax.jit(learner.loss, static_argnums=1)(params, THREE, batch)[0] < 1e-10
+
+
+def test_mmds_loss_is_least_at_the_papers_closed_form():
+    old, magnet, advantage = np.array([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1], [1.0, -2.0, 0.5]])
+    alpha, eta, learner = 0.7, 0.4, MMD(**LINEAR, minibatches=1)
+    best = (np.log(old) + alpha * eta * np.log(magnet) + eta * advantage) / (1 + alpha * eta)
+    actions, seen = np.repeat(range(3), [2, 3, 5]), THREE.blank_observation(10)  # as `old` plays
+    before = learner.distribution(THREE, constant(*np.log(old)), seen)
+    batch = MmdBatch(seen, actions, before, advantage[actions], np.zeros(10), seen.active)
+    hyper = hyper_of(learner) | {"temperature": alpha, "step_size": eta}
+
+    @jax.jit
+    def slope(logits):
+        params = {"actor": constant(*logits), "critic": constant(0)}
+        grads, _ = jax.grad(learner.loss, has_aux=True)(
+            params, THREE, constant(*np.log(magnet)), batch, hyper
+        )
+        return abs(grads["actor"]["params"]["head"]["bias"]).max()
+
+    assert slope(best) < 1e-5 < 0.1 < slope(best + np.array([0.1, 0, 0]))

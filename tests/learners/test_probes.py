@@ -49,6 +49,10 @@ def online_value(learner, team, state, seen):
     return learner.value(team, state.weights.params, seen)
 
 
+def pqn_value(learner, team, state, seen):
+    return learner.q(team, state.weights.params, seen, ())[0].max(-1)
+
+
 TD3 = {"twin_critics": True, "policy_delay": 2, "target_noise": 0.05}
 # With so little entropy asked for, the soft values are the plain ones.
 COLD = {"entropy_share": 0.0, "entropy_per_number": -4.0, "first_temperature": 0.01}
@@ -61,7 +65,7 @@ CASES = {
         DQN | {"double": True, "dueling": True, "n_step": 3},
         best_q,
     ),
-    "pqn": ("pqn", False, ON_POLICY | {"epsilon_steps": 5000, "final_epsilon": 0.01}, best_q),
+    "pqn": ("pqn", False, ON_POLICY | {"epsilon_steps": 5000, "final_epsilon": 0.01}, pqn_value),
     "ddpg": ("ddpg", True, SOFT | {"exploration_noise": 0.3}, ddpg_value),
     "td3": ("ddpg", True, SOFT | TD3 | {"exploration_noise": 0.3}, ddpg_value),
     "sac": ("sac", False, SOFT | COLD, sac_value),
@@ -72,6 +76,9 @@ CASES = {
         True,
         ONLINE | {"entropy_weight": 0.0},
         online_value,
+    ),
+    "mmd": pytest.param(
+        "mmd", False, ON_POLICY | {"magnet_rate": 0.2}, online_value, marks=pytest.mark.slow
     ),
     "ppo": ("ppo", False, ON_POLICY, ppo_value),
     "ppo, continuous": ("ppo", True, ON_POLICY | {"entropy_weight": 0.0}, ppo_value),
@@ -120,6 +127,15 @@ def test_only_recurrent_ppo_recalls_a_cue(memory, score):
     options = SHARED | ON_POLICY | {"num_envs": 37, "rollout_length": 17, "memory": memory}
     _, _, metrics = trained(Recall(), 100_000, **options)
     returns = metrics["episode_return"]
+    assert returns.total[-20:].sum() / returns.weight[-20:].sum() == pytest.approx(score, abs=0.04)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("memory", "score"), [(0, 0.5), (13, 1.0)])
+def test_only_recurrent_pqn_recalls_a_cue(memory, score):
+    options = SHARED | ON_POLICY | {"num_envs": 37, "rollout_length": 17, "memory": memory}
+    exploring = {"epsilon_steps": 50_000, "final_epsilon": 0.0}
+    returns = trained(Recall(), 100_000, name="pqn", **options | exploring)[2]["episode_return"]
     assert returns.total[-20:].sum() / returns.weight[-20:].sum() == pytest.approx(score, abs=0.04)
 
 

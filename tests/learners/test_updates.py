@@ -12,6 +12,7 @@ from popmarl.config.registry import LEARNERS
 from popmarl.learners.actor_critic import ActorCritic
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
+from popmarl.learners.mmd import MMD
 from popmarl.learners.optimizers import RMSProp
 from popmarl.learners.ppo import PPO
 from popmarl.learners.pqn import PQN
@@ -45,6 +46,7 @@ CASES = {
         STEERING,
     ),
     "pqn": (PQN(**SIZES, minibatches=TIME, epsilon_steps=70, max_grad_norm=0.1), TEAM),
+    "mmd": (MMD(**SIZES, minibatches=ENVS, max_grad_norm=0.1), TEAM),
 }
 each_learner = pytest.mark.parametrize(("learner", "team"), CASES.values(), ids=list(CASES))
 
@@ -115,7 +117,16 @@ def test_every_hyperparameter_changes_the_update(learner, team):
             outcome(learner, team, **{name: 9 if name in unused else value / 2}), usual, 0, 1e-5
         )
     }
-    assert ignored == {n for n in hyper_of(learner) if isinstance(team.actions, unused.get(n, ()))}
+    assert ignored - {"magnet_rate"} == {
+        n for n in hyper_of(learner) if isinstance(team.actions, unused.get(n, ()))
+    }
+
+
+def test_the_magnet_moves_towards_the_policy_at_its_rate():
+    learner, _ = CASES["mmd"]
+    state, _ = updated(learner, experience(learner, 3), magnet_rate=0.25)
+    first, policy = flat(first_state(learner).magnet), flat(learner.policy(state))
+    np.testing.assert_allclose(flat(state.magnet), 0.75 * first + 0.25 * policy, atol=1e-6)
 
 
 FOR_ALL = [{"optimizer": RMSProp()}, {"schedule": "cosine"}]
@@ -127,6 +138,7 @@ CHANGES = {
     "actor_critic": [],
     "ppo": [{"epochs": 1}, {"minibatches": 1}, {"entropy_schedule": "linear"}],
     "pqn": [{"epochs": 1}, {"minibatches": 1}, {"epsilon_steps": 99}],
+    "mmd": [{"epochs": 1}, {"minibatches": 1}, {"temperature_schedule": "linear"}],
 }
 
 

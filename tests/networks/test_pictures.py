@@ -8,7 +8,7 @@ import pytest
 from popmarl import Box, Discrete, Team
 from popmarl.learners.ppo import PPO
 from popmarl.networks.heads import Actor, Network
-from popmarl.networks.torsos import Mlp, view_scale
+from popmarl.networks.torsos import Conv, Mlp, view_scale
 
 BYTES = Box((2,), 0, 255, "uint8")
 WHITE_AND_GREY = np.array([255, 51], np.uint8)
@@ -60,3 +60,24 @@ def test_a_scale_of_one_and_a_users_torso_get_it_as_it_is(torso):
 def test_a_picture_that_is_normalised_is_not_scaled_again():
     ppo, team = PPO(normalise_views=True), Team("player", 1, BYTES, Discrete(2))
     assert {view_scale(ppo.network, x.view) for x in (ppo.actor(team), ppo.critic(team))} == {1}
+
+
+def test_padded_convolutions_and_residual_blocks_agree_with_xlas_own():
+    torso = Conv(hidden=(), channels=(5,), padding=True, residual_blocks=1)
+    boards, network = (
+        jax.random.normal(jax.random.key(0), (2, 2, 7, 3)),
+        Network(torso, Box((2, 7, 3)), 1),
+    )
+    params = jax.jit(network.init)(jax.random.key(1), boards)
+    layers = params["params"]
+
+    def convolved(x, name):
+        kernel = layers[name]["kernel"].reshape(3, 3, x.shape[-1], -1)
+        return jax.lax.conv_general_dilated(
+            x, kernel, (1, 1), "SAME", dimension_numbers=("NHWC", "HWIO", "NHWC")
+        )
+
+    x = jax.nn.relu(convolved(boards, "Dense_0"))
+    x = jax.nn.relu(x + convolved(jax.nn.relu(convolved(x, "Dense_1")), "Dense_2"))
+    expected = x.reshape(2, -1) @ layers["head"]["kernel"]
+    np.testing.assert_allclose(jax.jit(network.apply)(params, boards), expected, atol=1e-5)

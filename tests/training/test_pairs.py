@@ -26,7 +26,7 @@ DISCRETE = [
     Probe(),  # masks, and a team of two
 ]
 CONTINUOUS = ["classic/pendulum", "gymnax/Reacher-misc", Tug()]
-ONLY = {"dqn": DISCRETE, "pqn": DISCRETE, "ddpg": CONTINUOUS}
+ONLY = {"dqn": DISCRETE, "pqn": DISCRETE, "mmd": DISCRETE, "ddpg": CONTINUOUS}
 
 
 def title(value):
@@ -39,7 +39,7 @@ def title(value):
 def test_every_pair_traces_with_its_defaults_or_is_refused(learner, env):
     if env not in ONLY.get(learner, [env]):
         others = (
-            "dqn, sac, actor_critic, ppo, pqn"
+            "dqn, sac, actor_critic, ppo, pqn, mmd"
             if env in DISCRETE
             else "ddpg, sac, actor_critic, ppo"
         )

@@ -1,45 +1,62 @@
-"""Kuhn poker: three cards, one each, an ante of 1, and at most one bet of 1.
+"""Kuhn poker: one card each from a pack with one to spare, an ante of 1, and at most one bet of 1.
 
-The players take turns to pass or bet. Passing after a bet folds, and betting after a bet calls.
-After a call or two passes, the higher card takes the pot.
+The players take turns to pass or bet. After a bet, each of the others has one more turn, in which
+passing folds and betting calls. The highest card that has not folded takes the pot.
 """
 
+import functools
 import itertools
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from pydantic import Field
 
-from popmarl.envs.games.matrix import TEAMS
 from popmarl.envs.games.tree import Solvable
-from popmarl.envs.protocol import Step, rules_in_32_bits
+from popmarl.envs.protocol import ORDINALS, Step, rules_in_32_bits
 from popmarl.experience import Observation
+from popmarl.field_types import Whole
 from popmarl.spaces import Box, Discrete, Team
 
-_CARDS = 3
-_DEALS = np.array(list(itertools.permutations(range(_CARDS), 2)), np.int32)
 _MAX_STAKE = 2
 
-_OPEN = ("", "p", "b", "pb")  # the histories at which somebody is to move
-_SHOWDOWNS = {"pp": 1, "bb": 2, "pbb": 2}  # and what the higher card wins
-_FOLDS = {"bp": 1, "pbp": -1}  # and what the first player wins
-_HISTORIES = (*_OPEN, *_SHOWDOWNS, *_FOLDS)
-
-# The rules as tables, by history.
-_AFTER = np.array(
-    [[_HISTORIES.index(h + move if h in _OPEN else h) for move in "pb"] for h in _HISTORIES],
-    np.int32,
-)
-_TO_MOVE = np.array([len(h) % 2 if h in _OPEN else -1 for h in _HISTORIES])
-_FOR_THE_HIGHER = np.array([_SHOWDOWNS.get(h, 0) for h in _HISTORIES], np.float32)
-_FOR_THE_FIRST = np.array([_FOLDS.get(h, 0) for h in _HISTORIES], np.float32)
-
-# One of Kuhn's equilibria: the chance of betting, by open history and card.
+# One of Kuhn's equilibria for two: the chance of betting, by open history and card.
 _EQUILIBRIUM = np.array([[1 / 6, 0, 1 / 2], [1 / 3, 0, 1], [0, 1 / 3, 1], [0, 1 / 2, 1]])
+
+
+class _Rules(NamedTuple):
+    """Tables by history. The open ones, at which somebody is to move, come first."""
+
+    histories: list[str]
+    open: int
+    after: np.ndarray  # [history, action]
+    to_move: np.ndarray  # or -1
+    stakes: np.ndarray  # [history, player], and 0 until the game is over
+    deals: np.ndarray  # [deal, player]
+
+
+@functools.cache
+def _rules(players: int) -> _Rules:
+    def is_open(history: str) -> bool:
+        return len(history) < players + max(history.find("b"), 0)
+
+    opened = [""]
+    for history in opened:
+        opened += filter(is_open, (f"{history}p", f"{history}b"))
+    histories = opened + [h + move for h in opened for move in "pb" if not is_open(h + move)]
+    after = [[histories.index(h + move * is_open(h)) for move in "pb"] for h in histories]
+    stakes = [
+        [(not is_open(h)) * (1 + ("b" in h[seat::players])) for seat in range(players)]
+        for h in histories
+    ]
+    to_move = [len(h) % players if is_open(h) else -1 for h in histories]
+    deals = list(itertools.permutations(range(players + 1), players))
+    tables = (np.array(table, np.int32) for table in (after, to_move, stakes, deals))
+    return _Rules(histories, len(opened), *tables)
 
 
 class State(NamedTuple):
@@ -48,13 +65,17 @@ class State(NamedTuple):
 
     @property
     def to_move(self) -> Array:
-        return jnp.asarray(_TO_MOVE)[self.history]
+        return jnp.asarray(_rules(len(self.cards)).to_move)[self.history]
+
+    @property
+    def stakes(self) -> Array:
+        return jnp.asarray(_rules(len(self.cards)).stakes)[self.history]
 
     @property
     def winnings(self) -> Array:
-        """The first player's. They are 0 until the game is over."""
-        showdown = jnp.sign(self.cards[0] - self.cards[1]) * jnp.asarray(_FOR_THE_HIGHER)
-        return (showdown + _FOR_THE_FIRST)[self.history]
+        """[team]. They are 0 until the game is over."""
+        hands = jnp.where(self.stakes == self.stakes.max(), self.cards, -1)
+        return ((hands == hands.max()) * self.stakes.sum() - self.stakes).astype(jnp.float32)
 
 
 @rules_in_32_bits
@@ -64,44 +85,57 @@ class KuhnPoker(Solvable):
 
     version = 1
     symmetric = False
-    teams = tuple(Team(name, 1, Box((len(_OPEN) * _CARDS,), 0, 1), Discrete(2)) for name in TEAMS)
+
+    players: Annotated[Whole, Field(ge=2, le=4)] = 2
+
+    @property
+    def teams(self) -> tuple[Team, ...]:  # type: ignore[override]
+        view = Box((_rules(self.players).open * (self.players + 1),), 0, 1)
+        return tuple(Team(name, 1, view, Discrete(2)) for name in ORDINALS[: self.players])
 
     def reset(self, key: Array) -> State:
-        return State(jax.random.choice(key, _DEALS), jnp.int32(0))
+        return State(jax.random.choice(key, _rules(self.players).deals), jnp.int32(0))
 
     def observe(self, state: State) -> dict[str, Observation]:
         """One bit for each pair of an open history and a card of one's own."""
+        cards = self.players + 1
+        size = _rules(self.players).open * cards
         return {
             name: Observation(
-                view=jax.nn.one_hot(state.history * _CARDS + state.cards[side], size)[None],
+                view=jax.nn.one_hot(state.history * cards + state.cards[side], size)[None],
                 legal=jnp.ones((1, 2), bool),
                 active=(state.to_move == side)[None],
             )
-            for side, (name, size) in enumerate((t.name, t.view.shape[0]) for t in self.teams)
+            for side, name in enumerate(ORDINALS[: self.players])
         }
 
     def step(self, state: State, actions: Mapping[str, Array], key: Array) -> Step:
-        move = jnp.where(state.to_move == 0, actions["first"][0], actions["second"][0])
-        state = state._replace(history=jnp.asarray(_AFTER)[state.history, move])
-        won = state.winnings[None]
-        return Step(state, {"first": won, "second": -won}, state.to_move < 0, jnp.bool(False))
+        names = ORDINALS[: self.players]
+        move = sum(jnp.where(state.to_move == n, actions[x][0], 0) for n, x in enumerate(names))
+        state = state._replace(history=jnp.asarray(_rules(self.players).after)[state.history, move])
+        won = dict(zip(names, state.winnings[:, None], strict=True))
+        return Step(state, won, state.to_move < 0, jnp.bool(False))
 
-    def outcome(self, state: State) -> Array:
+    def outcome(self, state: State) -> Any:
         """The winnings, mapped linearly. Their sign alone is another game."""
-        return (state.winnings / _MAX_STAKE + 1) / 2
+        results = (state.winnings / _MAX_STAKE + 1) / self.players
+        return results[0] if self.players == 2 else dict(zip(ORDINALS, results, strict=False))
 
     def statistics(self, state: State) -> dict[str, Array]:
-        return {"showdown": jnp.asarray(_FOR_THE_HIGHER)[state.history] > 0}
+        return {"showdown": (state.stakes == jnp.maximum(state.stakes.max(), 1)).sum() > 1}
 
     def scripted(self, state: State, key: Array) -> dict[str, Array]:
-        """An equilibrium. It reads no card but its own."""
-        history = jnp.minimum(state.history, len(_OPEN) - 1)
-        chances = jnp.asarray(_EQUILIBRIUM)[history, state.cards]
-        bets = jax.random.bernoulli(key, chances).astype(jnp.int32)
-        return {name: bets[side, None] for side, name in enumerate(TEAMS)}
+        """An equilibrium for two. With more players, it bets only with the highest card."""
+        bets = state.cards == self.players
+        if self.players == 2:
+            history = jnp.minimum(state.history, len(_EQUILIBRIUM) - 1)
+            bets = jax.random.bernoulli(key, jnp.asarray(_EQUILIBRIUM)[history, state.cards])
+        return dict(zip(ORDINALS, bets.astype(jnp.int32)[:, None], strict=False))
 
     def deals(self) -> State:
-        return State(jnp.asarray(_DEALS), jnp.zeros(len(_DEALS), jnp.int32))
+        deals = _rules(self.players).deals
+        return State(jnp.asarray(deals), jnp.zeros(len(deals), jnp.int32))
 
     def information(self, state: State) -> str:
-        return f"{state.cards[_TO_MOVE[state.history]]}{_HISTORIES[state.history]}"
+        rules = _rules(self.players)
+        return f"{state.cards[rules.to_move[state.history]]}{rules.histories[state.history]}"

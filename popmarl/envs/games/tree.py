@@ -7,21 +7,26 @@ strategies: a policy that never reaches a situation must have no say there.
 """
 
 import abc
+import functools
 import itertools
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from popmarl.envs.protocol import Env
+from popmarl.envs.wrapper import Conformed
 from popmarl.experience import PyTree
 from popmarl.spaces import width
 from popmarl.trees import take
 
+_AT_ONCE = 4096  # positions, so that the rules are compiled for one size
+
 
 class Solvable(Env):
-    """Two teams of one, with perfect recall, every action legal, and no chance after the deal."""
+    """Teams of one, with perfect recall, and no chance after the deal."""
 
     @abc.abstractmethod
     def deals(self) -> PyTree:
@@ -36,6 +41,7 @@ class Situation(NamedTuple):
     name: str
     state: PyTree  # one of the states that the player can't tell apart
     after: int  # the player's own move that led here
+    legal: np.ndarray  # [action] bool
 
 
 @dataclass
@@ -44,13 +50,27 @@ class Decisions:
 
     actions: int
     situations: list[Situation] = field(default_factory=list)  # each after those that lead to it
+    _places: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """Of a plan."""
+        return 1 + len(self.situations) * self.actions
+
+    @functools.cached_property
+    def levels(self) -> list[np.ndarray]:
+        """The situations of the side's first decision, those of its second, and so on."""
+        depths: list[int] = []
+        for situation in self.situations:
+            depths.append(situation.after and 1 + depths[(situation.after - 1) // self.actions])
+        return [np.flatnonzero(np.equal(depths, depth)) for depth in range(max(depths) + 1)]
 
     def moves(self, situation: int) -> slice:
         return slice(1 + situation * self.actions, 1 + (situation + 1) * self.actions)
 
     def plan(self, strategies: np.ndarray) -> np.ndarray:
         """[..., move], in which move 0 is the start of the game."""
-        plan = np.ones((*strategies.shape[:-2], 1 + len(self.situations) * self.actions))
+        plan = np.ones((*strategies.shape[:-2], self.size))
         for index, situation in enumerate(self.situations):
             plan[..., self.moves(index)] = plan[..., [situation.after]] * strategies[..., index, :]
         return plan
@@ -66,59 +86,99 @@ class Decisions:
         """The most that a plan can earn, given what each move earns, [move], if it is the last."""
         value = earnings.copy()
         for index, situation in reversed(list(enumerate(self.situations))):
-            value[situation.after] += value[self.moves(index)].max()
+            value[situation.after] += value[self.moves(index)][situation.legal].max()
         return float(value[0])
 
     def enter(self, situation: Situation) -> int:
         """The number of the situation's first move. A new one is added."""
-        names = [known.name for known in self.situations]
-        if situation.name not in names:
+        if situation.name not in self._places:
+            self._places[situation.name] = len(self.situations)
             self.situations.append(situation)
-            names.append(situation.name)
-        return int(self.moves(names.index(situation.name)).start)
+        return int(self.moves(self._places[situation.name]).start)
+
+
+class Endings(NamedTuple):
+    """Every way in which the game can end: [ending]. Each deal has the same `chance`."""
+
+    moves: np.ndarray  # [ending, team] each side's last
+    returns: np.ndarray  # [ending, team]
+    outcomes: np.ndarray  # as `envs/outcomes.py` describes them
 
 
 class GameTree:
-    """Both sides' decisions, and the first team's `returns` and `outcomes` by their last moves."""
+    """Every side's decisions, and the endings that they lead to."""
 
     def __init__(self, env: Solvable) -> None:
         self.sides = tuple(Decisions(width(team.actions)) for team in env.teams)
         self._env, self._names = env, [team.name for team in env.teams]
-        self._step = jax.jit(jax.vmap(env.step, (None, 0, None)))
-        self._endings: list[tuple[tuple[int, ...], float, float]] = []
-        deals = jax.device_get(env.deals())
-        count = len(jax.tree.leaves(deals)[0])
-        for deal in range(count):
-            self._walk(take(deals, deal), (0, 0), 0.0)
+        game = Conformed(env)
+        self._observe, self._outcome = map(_in_batches, (game.observe, game.outcome))
+        self._step = _in_batches(lambda x: game.step(x[0], x[1], jax.random.key(0)))
 
-        shape = [1 + len(side.situations) * side.actions for side in self.sides]
-        self.returns, self.outcomes = np.zeros(shape), np.zeros(shape)
-        for moves, earned, outcome in self._endings:
-            self.returns[moves] += earned / count
-            self.outcomes[moves] += outcome / count
+        states, found = jax.device_get(env.deals()), []
+        count = len(jax.tree.leaves(states)[0])
+        self.chance = 1 / count
+        moves, earned = np.zeros((count, len(self.sides)), int), np.zeros((count, len(self.sides)))
+        while len(moves):  # one step deeper, in all positions at once
+            parents, actions, moves = self._choices(states, moves)
+            by_team = dict(zip(self._names, actions.T[..., None], strict=True))
+            step = self._step((take(states, parents), by_team))
+            earned = earned[parents] + np.hstack([step.rewards[name] for name in self._names])
+            found.append(take(Endings(moves, earned, self._outcome(step.state)), step.terminated))
+            states, moves, earned = take((step.state, moves, earned), ~step.terminated)
+        self.endings = Endings(*map(np.concatenate, zip(*found, strict=True)))
 
-    def nash_conv(self, first: np.ndarray, second: np.ndarray) -> float:
-        """What the two sides would gain in all, if each switched to its best response."""
-        rows, columns = self.sides[0].plan(first), self.sides[1].plan(second)
-        gains = (self.returns @ columns, -rows @ self.returns)
-        return max(sum(map(Decisions.best_value, self.sides, gains)), 0.0)  # but for rounding
+    def reach(self, plans: Sequence[np.ndarray], without: Sequence[int] = ()) -> np.ndarray:
+        """Each ending's probability under each side's plan, leaving out those `without`."""
+        found = np.full(len(self.endings.moves), self.chance)
+        for side, plan in enumerate(plans):
+            found = found if side in without else found * plan[self.endings.moves[:, side]]
+        return found
 
-    def _walk(self, state: PyTree, last_moves: tuple[int, ...], earned: float) -> None:
-        seen, options = self._env.observe(state), []
-        for name, side, last in zip(self._names, self.sides, last_moves, strict=True):
-            if seen[name].active[0]:
-                first = side.enter(Situation(self._env.information(state), state, last))
-                options.append([(action, first + action) for action in range(side.actions)])
-            else:
-                options.append([(0, last)])
-        actions, moves = np.array(list(itertools.product(*options)), np.int32).T  # [team, choice]
-        by_team = dict(zip(self._names, actions[..., None], strict=True))
-        steps = self._step(state, by_team, jax.random.key(0))
-        outcomes = np.asarray(jax.vmap(self._env.outcome)(steps.state))
-        steps = jax.device_get(steps)
-        for choice, made in enumerate(map(tuple, moves.T)):
-            total = earned + float(steps.rewards[self._names[0]][choice, 0])
-            if steps.terminated[choice]:
-                self._endings.append((made, total, float(outcomes[choice])))
-            else:
-                self._walk(take(steps.state, choice), made, total)
+    def earnings(self, side: int, plans: Sequence[np.ndarray]) -> np.ndarray:
+        """What each of a side's moves earns against the others' plans, if it is its last."""
+        earned = self.reach(plans, [side]) * self.endings.returns[:, side]
+        return np.bincount(self.endings.moves[:, side], earned, self.sides[side].size)
+
+    def values(self, *strategies: np.ndarray) -> np.ndarray:
+        """Each side's mean return: [team]."""
+        plans = list(map(Decisions.plan, self.sides, strategies))
+        return np.asarray(self.reach(plans) @ self.endings.returns)
+
+    def best_values(self, *strategies: np.ndarray) -> np.ndarray:
+        """What each side would earn, if it alone switched to its best response: [team]."""
+        plans = list(map(Decisions.plan, self.sides, strategies))
+        return np.array([x.best_value(self.earnings(n, plans)) for n, x in enumerate(self.sides)])
+
+    def nash_conv(self, *strategies: np.ndarray) -> float:
+        """What the sides would gain in all by those switches."""
+        gains = self.best_values(*strategies) - self.values(*strategies)
+        return max(float(gains.sum()), 0.0)  # but for rounding
+
+    def _choices(self, states: PyTree, last_moves: np.ndarray) -> list[np.ndarray]:
+        """For each way to go on: its position, and each side's action and last move."""
+        seen, found = self._observe(states), []
+        for place, lasts in enumerate(last_moves.tolist()):
+            state, options = take(states, place), []
+            for name, side, last in zip(self._names, self.sides, lasts, strict=True):
+                legal = seen[name].legal[place, 0]
+                if seen[name].active[place, 0]:
+                    first = side.enter(Situation(self._env.information(state), state, last, legal))
+                    options.append([(x, first + x) for x in np.flatnonzero(legal).tolist()])
+                else:
+                    options.append([(0, last)])
+            found += [(place, *zip(*x, strict=True)) for x in itertools.product(*options)]
+        return [np.array(column, np.int32) for column in zip(*found, strict=True)]
+
+
+def _in_batches(rule: Any) -> Any:
+    """A rule for one position, as one for any number of them in NumPy arrays."""
+    compiled = jax.jit(jax.vmap(rule))
+
+    def apply(positions: PyTree) -> PyTree:
+        count = len(jax.tree.leaves(positions)[0])
+        batches = np.resize(np.arange(count), (-(-count // _AT_ONCE), _AT_ONCE))
+        results = jax.device_get([compiled(take(positions, batch)) for batch in batches])
+        return jax.tree.map(lambda *x: np.concatenate(x)[:count], *results)
+
+    return apply

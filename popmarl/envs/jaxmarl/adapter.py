@@ -91,8 +91,16 @@ class JaxMarl(Env):
     def retired(self, state: State) -> dict[str, Array]:
         return self._by_team(self._family.retired(state.inner), bool)
 
-    def outcome(self, state: State) -> Array:
-        """The family's own rule, if the teams are its own. Otherwise the higher return wins."""
+    def outcome(self, state: State) -> Any:
+        """The family's own rule, if the teams are its own. Otherwise the higher return wins.
+
+        Of more than two teams, each gets the share of the others that it has beaten.
+        """
+        if (others := len(self._squads) - 1) > 1:
+            returns = jnp.stack(list(state.returns.values()))
+            return {
+                n: (1 + jnp.sign(x - returns).sum() / others) / 2 for n, x in state.returns.items()
+            }
         first, second = (state.returns[name] for name in self._squads)
         sides = [set(squad.agents) for squad in self._squads.values()]
         inferred = [set(agents) for agents in self._family.teams().values()]

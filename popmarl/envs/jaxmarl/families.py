@@ -176,7 +176,7 @@ class Navigation(Family):
 
 
 class Dilemma(Family):
-    """Everyone plays for themselves. A league has two sides, so more agents share one policy."""
+    """Everyone plays for themselves. More than two agents share one policy, unless told not to."""
 
     def teams(self) -> dict[str, Sequence[Agent]]:
         if len(self.agents) != 2:

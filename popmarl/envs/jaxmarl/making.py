@@ -17,6 +17,7 @@ from popmarl.envs.contract import check_shapes
 from popmarl.envs.jaxmarl.adapter import JaxMarl
 from popmarl.envs.jaxmarl.families import Family, Particles, Smax, family_of
 from popmarl.envs.jaxmarl.squad import Agent
+from popmarl.envs.protocol import MAX_TEAMS
 from popmarl.envs.unused_options import refuse_unused
 from popmarl.errors import UserError, unknown
 
@@ -141,14 +142,22 @@ def _teams(family: Family, given: object) -> Mapping[str, Sequence[Agent]]:
     if given is None:
         return inferred
     agents = {str(agent): agent for team in inferred.values() for agent in team}
+    if str(given).lower() == "each":
+        if len(agents) > MAX_TEAMS:
+            raise UserError(
+                f"env.teams=each would make {len(agents)} teams, and the limit is {MAX_TEAMS}. "
+                "List the agents of each team instead."
+            )
+        return {name: [agent] for name, agent in agents.items()}
     if not (
         isinstance(given, Mapping)
-        and len(given) in (1, 2)
+        and 1 <= len(given) <= MAX_TEAMS
         and all(isinstance(team, list | tuple) and team for team in given.values())
     ):
         example = ", ".join(f"{name} = {list(map(str, team))}" for name, team in inferred.items())
         raise UserError(
-            f"env.teams should list the agents of one team or two, as in {{ {example} }}."
+            f'env.teams should be "each", or list the agents of 1 to {MAX_TEAMS} teams, as in '
+            f"{{ {example} }}."
         )
     listed = Counter(str(agent) for team in given.values() for agent in team)
     if strangers := listed.keys() - agents.keys():

@@ -143,7 +143,7 @@ def test_the_outcome_follows_the_stated_rule(name, teams, returns, outcome):
         ("MPE_simple_spread_v3", {"agent_ids": "yes"}, "true or false"),
         ("SMAX", {"scenario": "3s5"}, "Did you mean '3s5z'"),
         ("overcooked", {"layout": "cramped"}, "Did you mean 'cramped_room'"),
-        ("coin_game", {"teams": ["0", "1"]}, "one team or two"),
+        ("coin_game", {"teams": ["0", "1"]}, "1 to 8 teams"),
         ("coin_game", {"teams": {"a": ["0"]}}, "lists 1 0 times"),
         ("coin_game", {"teams": {"a": ["0", "1"], "b": [1]}}, "lists 1 2 times"),
         ("coin_game", {"teams": {"a": ["0", "red"]}}, "Unknown agent in env.teams 'red'"),
@@ -173,3 +173,16 @@ print(json.dumps([early, kept, jax.device_count() == popmarl.runtime.devices.cor
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (json.loads(done.stdout), done.stderr) == ([False, True, True], "")
+
+
+def test_each_agent_can_have_a_team_whose_result_is_the_share_of_the_others_that_it_beat():
+    env = make_env("jaxmarl/MPE_simple_tag_v3", teams="each")
+    assert [(x.name, x.size, x.view.shape) for x in env.teams[2:]] == [
+        ("adversary_2", 1, (16,)),
+        ("agent_0", 1, (14,)),
+    ]
+    returns = dict(zip((x.name for x in env.teams), map(jnp.float32, (5, 5, 9, -1)), strict=True))
+    state = jax.eval_shape(env.reset, jax.random.key(0))._replace(returns=returns)
+    assert list(env.outcome(state).values()) == pytest.approx([0.5, 0.5, 1, 0])
+    with pytest.raises(UserError, match="12 teams, and the limit is 8"):
+        make_env("jaxmarl/SMAX", teams="each", num_allies=6, num_enemies=6)

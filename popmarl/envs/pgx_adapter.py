@@ -1,0 +1,100 @@
+"""pgx's board and card games, in the form of popmarl's protocol. The teams are the seats."""
+
+import io
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from PIL import Image
+
+from popmarl.envs import single_agent
+from popmarl.envs.adapting import conformed
+from popmarl.envs.protocol import ORDINALS, Env, Step, rules_in_32_bits
+from popmarl.envs.timing import Timing
+from popmarl.errors import UserError, unknown
+from popmarl.experience import Observation, PyTree
+from popmarl.spaces import Box, Discrete, Team
+from popmarl.x64 import in_32_bits
+
+_MOST_WON = {"backgammon": 3, "kuhn_poker": 2, "leduc_holdem": 13}  # and otherwise 1
+_HEIGHT = 360  # of a picture, in pixels
+
+
+class State(NamedTuple):
+    inner: PyTree  # pgx's own
+    starter: Array  # pgx's number of the player who moved first, which it draws at random
+
+
+@in_32_bits
+def from_pgx(name: str, options: Mapping[str, Any]) -> "Pgx":
+    if name.startswith("minatar-"):
+        raise UserError(f"Use popmarl's own port of pgx/{name}: maxatar/{name.partition('-')[2]}.")
+    if name == "bridge_bidding":
+        raise UserError(f"pgx/{name} needs a dataset of solved deals. Choose another environment.")
+    try:
+        import pgx
+    except ImportError:
+        raise UserError(
+            f'pgx/{name} needs pgx. In popmarl\'s folder, run: pip install ".[pgx]"'
+        ) from None
+    known = [other for other in pgx.available_envs() if not other.startswith("minatar-")]
+    if name not in known:
+        raise unknown("environment", f"pgx/{name}", (f"pgx/{other}" for other in known))
+    if options:
+        raise UserError(f"pgx's games have no options. Remove env.{min(options)}.")
+    return Pgx(pgx.make(name))
+
+
+@rules_in_32_bits
+class Pgx(Env):
+    timing = Timing(time_limit=None)  # pgx's limits on a game's length are rules, which end it
+    frames_per_second = 2
+
+    def __init__(self, env: Any) -> None:
+        self._env, key = env, jax.random.key(0)
+        self._like = jax.eval_shape(lambda: env.step(env.init(key), jnp.int32(0), key))
+        seen, actions = self._like.observation, Discrete(self._like.legal_action_mask.size)
+        names = ORDINALS[: env.num_players] if env.num_players > 1 else [single_agent.NAME]
+        self.teams = tuple(Team(x, 1, Box(seen.shape, dtype=seen.dtype), actions) for x in names)
+        self.one_population = len(names) > 1
+        self.version = int(env.version.removeprefix("v"))
+
+    def reset(self, key: Array) -> State:
+        inner = conformed(self._env.init(key), self._like)
+        return State(inner, inner.current_player)
+
+    def observe(self, state: State) -> dict[str, Observation]:
+        """pgx shows the game as the player on turn knows it, so the others see nothing."""
+        inner, seen = state.inner, {}
+        for team, player in self._players(state).items():
+            active = inner.current_player == player
+            view = jnp.where(active, inner.observation, jnp.zeros_like(inner.observation))
+            seen[team] = Observation(view[None], inner.legal_action_mask[None], active[None])
+        return seen
+
+    def step(self, state: State, actions: Mapping[str, Array], key: Array) -> Step:
+        players, on_turn = self._players(state), state.inner.current_player
+        action = sum(jnp.where(on_turn == x, actions[team][0], 0) for team, x in players.items())
+        inner = conformed(self._env.step(state.inner, action, key), self._like)
+        rewards = {team: inner.rewards[player][None] for team, player in players.items()}
+        over = inner.terminated | inner.truncated
+        return Step(state._replace(inner=inner), rewards, over, jnp.bool(False))
+
+    def outcome(self, state: State) -> dict[str, Array]:
+        """The winnings, mapped linearly. pgx pays them all in the last step."""
+        results = jnp.clip((state.inner.rewards / _MOST_WON.get(self._env.id, 1) + 1) / 2, 0, 1)
+        return {team: results[player] for team, player in self._players(state).items()}
+
+    def render(self, state: State, height: int = _HEIGHT) -> np.ndarray:
+        import resvg_py
+
+        svg = jax.tree.map(jnp.asarray, state.inner).to_svg()
+        png = resvg_py.svg_to_bytes(svg, background="white", height=height)
+        return np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
+
+    def _players(self, state: State) -> dict[str, Array]:
+        """pgx's number of the player in each team's seat."""
+        return {x.name: (state.starter + n) % len(self.teams) for n, x in enumerate(self.teams)}

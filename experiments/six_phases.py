@@ -89,13 +89,12 @@ def train(method, seed):
         shutil.rmtree(OUT / "pretrained", ignore_errors=True)
         for (phase, name), team in itertools.product(snapshots.items(), ("hiders", "seekers")):
             run.policy(team, name).export(OUT / f"pretrained/{phase}/{team}.safetensors")
-    seekers = snapshots | {"final": 0}
     return {
         "seconds": run.metrics()[-1]["seconds"],
         "passes": {name: passing_step(steps, curves[name], x) for name, x in PASSES.items()},
         "snapshots": snapshots,
         "answers": answers(run, snapshots) if method == "league" else None,
-        "final_hiders": {phase: hidden(run, 0, name) for phase, name in seekers.items()},
+        "final_hiders": {phase: hidden(run, 0, name) for phase, name in snapshots.items()},
         "steps": steps.tolist(),
         "curves": {name: curve.round(3).tolist() for name, curve in curves.items()},
     }
@@ -147,39 +146,52 @@ def side_by_side():
     # With one palette for all frames, each needs to hold only what has changed.
     palette = Image.fromarray(np.vstack(frames[::12])).quantize(96, Image.Quantize.FASTOCTREE)
     frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
-    durations = ([170] * env.timing.episode_length + [1200]) * 2
+    durations = ([170] * env.timing.exact_steps + [1200]) * 2
     frames[0].save(
         OUT / "phases.gif", save_all=True, append_images=frames[1:], duration=durations, loop=0
     )
 
 
-def spread(values, digits=2):
-    return f"{np.mean(values):.{digits}f} ± {np.std(values, ddof=1):.{digits}f}"
+def spread(values):
+    return f"{np.mean(values):.2f} ± {np.std(values, ddof=1):.2f}".replace("-", "−")
+
+
+def row(*cells):
+    print(f"| {' | '.join(cells)} |")
+
+
+def passes(runs, name):
+    steps = (x["passes"][name] for x in runs)
+    return [f"{x / 1e6:.1f}M" if x else "never" for x in steps]
 
 
 def print_tables(results):
-    for method, runs in results.items():
-        print(f"\n{method}: {spread([x['seconds'] for x in runs.values()], 0)} seconds")
-        for name in PASSES:
-            steps = [(x["passes"][name] or np.nan) / 1e6 for x in runs.values()]
-            curves = np.array([x["curves"][name] for x in runs.values()])
-            print(
-                f"  {name:13} passes at {' '.join(f'{x:5.1f}M' for x in steps)}: {spread(steps, 1)}"
-                f"   peak {spread(curves.max(1))}   end {spread(curves[:, -10:].mean(1))}"
-            )
-        for phase in runs[1]["final_hiders"]:
-            shares = [x["final_hiders"][phase] for x in runs.values()]
-            print(
-                f"  the final hiders hide from {phase:13} {spread(shares)}, least {min(shares):.2f}"
-            )
-    print("\nThe share hidden before and after each new strategy, and its team's gain")
+    league = list(results["league"].values())
+    print("The steps until each statistic passes its value, by seed; its peak, and its end")
+    for name, value in PASSES.items():
+        curves, steps = np.array([x["curves"][name] for x in league]), passes(league, name)
+        ends = (spread(curves.max(1)), spread(curves[:, -10:].mean(1)))
+        row(f"`{name}`", str(value), *steps, *ends)
+
+    print("The share hidden before and after each new strategy, and its team's gain")
     for phase, (team, ablation) in TOOLS.items():
-        shares = np.array([x["answers"][phase] for x in results["league"].values()])
-        gains = np.diff(shares)[..., 0] * (1 if team == "hiders" else -1)  # [seed, ablated]
-        print(
-            f"  {phase:13} {spread(shares[:, 0, 0])} to {spread(shares[:, 0, 1])}: "
-            f"{spread(gains[:, 0])}, and with {ablation} {spread(gains[:, 1])}"
+        shares = np.array([x["answers"][phase] for x in league])  # [seed, ablated, new]
+        gains = np.diff(shares)[..., 0] * (1 if team == "hiders" else -1)
+        figures = map(spread, (*shares[:, 0].T, gains[:, 0]))
+        row(f"`{phase}` {team}", *figures, f"`{ablation}`", spread(gains[:, 1]))
+
+    print("The league and plain self-play, on the same seeds")
+    methods = [[runs[seed] for seed in results["latest"]] for runs in results.values()]
+    for name in PASSES:
+        row(f"steps to `{name}`, by seed", *(", ".join(passes(x, name)) for x in methods))
+    for name in ("ramp_use", "box_surfing"):
+        row(
+            f"the peak of `{name}`", *(spread([max(x["curves"][name]) for x in y]) for y in methods)
         )
+    for phase in TITLES:
+        shares = ([x["final_hiders"][phase] for x in runs] for runs in methods)
+        row(f"the final hiders' `hidden` against `{phase}` seekers", *map(spread, shares))
+    print("Seconds:", {name: [x["seconds"] for x in own.values()] for name, own in results.items()})
 
 
 if __name__ == "__main__":

@@ -159,15 +159,21 @@ def draw(rules: Rules, state: State, height: int, legend: bool) -> np.ndarray:
         raised = walls[place] or place in (*ramps.values(), *boxes.values())
         square(*place).agent(team, team == SEEKERS and not seeking, raised)
 
-    _draw_header(page, rules, int(state.time), any(watched[hider] for hider in hiders), legend)
+    seen = any(watched[hider] for hider in hiders)
+    surfs = state.surfing is not None and bool(state.surfing.rode.any())
+    _draw_header(page, rules, int(state.time), seen, surfs, legend)
     return np.asarray(image.reduce(2))
 
 
-def _draw_header(page: _Square, rules: Rules, time: int, seen: bool, legend: bool) -> None:
+def _draw_header(
+    page: _Square, rules: Rules, time: int, seen: bool, surfs: bool, legend: bool
+) -> None:
     if time < rules.preparation_steps:
         title, colour = "Preparation: the seekers are frozen", _INK
     elif seen:
         title, colour = "Seeking: a hider is seen", _SIDE[SEEKERS]
+    elif surfs:
+        title, colour = "Seeking: a seeker rides a box", _SIDE[SEEKERS]
     else:
         title, colour = "Seeking: the hiders are hidden", _SIDE[HIDERS]
     page.text(_MARGIN, 42, title, colour, 40, "lm")

@@ -2,7 +2,7 @@
 
     python experiments/poker.py
 
-It trains whatever has no line in `results/poker.jsonl`, prints the manual's table, and draws
+It trains whatever has no line in `results/poker.jsonl`, prints the manual's tables, and draws
 `runs/poker/leduc.png`. It needs `open_spiel`, which the extra `test` installs.
 """
 
@@ -32,23 +32,29 @@ CASES = {  # OpenSpiel's game, a preset, and more settings
         {"learner": "mmd", "population": 1, "league": SELF_PLAY},
     ),
     "Kuhn, `kuhn-poker env.players=3`": ("kuhn_poker(players=3)", "kuhn-poker", {"env.players": 3}),
+    "Kuhn, PPO with `latest`": ("kuhn_poker", "kuhn-poker", {"population": 1, "league": SELF_PLAY}),
 }
+EXPLOITED = [list(CASES)[place] for place in (7, 3, 0)]
 PLOTTED = dict(zip(list(CASES)[1:5], ("#0072b2", "#d55e00", "#e69f00", "#009e73"), strict=True))
 
 
 def nash_conv(game, strategies):
     """Of one strategy for each team, each by information state."""
     table = {state: list(enumerate(row)) for own in strategies for state, row in own.items()}
-    legal = pyspiel.GetUniformPolicy(game).policy_table()
+    legal = pyspiel.UniformRandomPolicy(game).policy_table()
     table = {state: [table[state][action] for action, _ in legal[state]] for state in legal}
     return round(pyspiel.nash_conv(game, table), 5)
 
 
-def train(case, seed):
-    name, preset, settings = CASES[case]
+def trained(case, seed):
+    _, preset, settings = CASES[case]
     folder = OUT / f"case-{list(CASES).index(case)}-seed-{seed}"
-    run = popmarl.train(popmarl.configure(preset, **settings, seed=seed), folder, resume=True)
-    game, rated = pyspiel.load_game(name), run.league()
+    return popmarl.train(popmarl.configure(preset, **settings, seed=seed), folder, resume=True)
+
+
+def train(case, seed):
+    run = trained(case, seed)
+    game, rated = pyspiel.load_game(CASES[case][0]), run.league()
     by_name = [
         {player.partition("/")[2]: x for player, x in zip(players, own, strict=True)}
         for players, own in zip(
@@ -64,6 +70,12 @@ def train(case, seed):
         "last": judged["0"],
         "snapshots": sorted((int(x.partition("@")[2]), y) for x, y in judged.items() if "@" in x),
     }
+
+
+def exploit(case, seed):
+    """What trained responses gain against the last policies, summed over the teams."""
+    teams = popmarl.exploit(trained(case, seed), seed=seed)["teams"].values()
+    return {"gain": round(sum(team["gain"] for team in teams), 5)}
 
 
 def plot(results):
@@ -87,15 +99,22 @@ def plot(results):
 
 
 if __name__ == "__main__":
+    wanted = {f"{x}, seed {n}": functools.partial(train, x, n) for x in CASES for n in SEEDS}
+    jobs.complete("poker", wanted)  # before anything opens these runs
     wanted = {
-        f"{x}, seed {seed}": functools.partial(train, x, seed) for x in CASES for seed in SEEDS
+        f"exploit {x}, seed {n}": functools.partial(exploit, x, n) for x in EXPLOITED for n in SEEDS
     }
     done = jobs.complete("poker", wanted)
     results = {case: [done[f"{case}, seed {seed}"] for seed in SEEDS] for case in CASES}
     for case, runs in results.items():
-        figures = np.array([[x["last"], x["mixture"]] for x in runs]).T
-        cells = [f"{x.mean():.3f} ± {x.std(ddof=1):.3f}" for x in figures]
+        cells = [", ".join(f"{x[key]:.3f}" for x in runs) for key in ("last", "mixture")]
         seconds = np.mean([x["seconds"] for x in runs])
         print(f"| {case} | {runs[0]['steps'] / 1e6:.0f}M | {seconds:.0f} | {' | '.join(cells)} |")
+    for case in EXPLOITED:
+        exact = [x["last"] for x in results[case]]
+        found = [done[f"exploit {case}, seed {seed}"]["gain"] for seed in SEEDS]
+        cells = [", ".join(f"{x:.3f}" for x in own) for own in (exact, found)]
+        shares = ", ".join(f"{x:.0%}" for x in np.divide(found, exact))
+        print(f"| {case} | {' | '.join(cells)} | {shares} |")
     OUT.mkdir(parents=True, exist_ok=True)
     plot(results)

@@ -8,6 +8,7 @@ import pytest
 
 from tests.commands import ROOT, experiment, started
 
+WAVES = ("ramp_use", "box_surfing")
 TOY = """
 import sys
 from functools import partial
@@ -45,10 +46,18 @@ def test_a_second_run_does_only_the_jobs_that_the_first_left(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "picture", "jobs"),
-    [("maxatar", "curves.png", 17), ("matchmaking", "matchmaking.png", 23)],
+    ("name", "pictures", "jobs"),
+    [
+        ("maxatar", ["curves.png"], 17),
+        ("matchmaking", ["matchmaking.png"], 23),
+        pytest.param("six_phases", ["phases.gif", "phases.png"], 8, marks=pytest.mark.slow),
+        pytest.param("poker", ["leduc.png"], 33, marks=pytest.mark.slow),
+        pytest.param("board_games", [], 6, marks=pytest.mark.slow),
+    ],
 )
-def test_the_stored_results_give_the_manuals_tables_without_training(name, picture, jobs, tmp_path):
+def test_the_stored_results_give_the_manuals_tables_without_training(
+    name, pictures, jobs, tmp_path
+):
     stored = (ROOT / f"experiments/results/{name}.jsonl").read_text("utf-8").splitlines()
     assert len({json.loads(line)["job"] for line in stored}) == jobs  # or the script would train
 
@@ -56,7 +65,16 @@ def test_the_stored_results_give_the_manuals_tables_without_training(name, pictu
     manual = (ROOT / "docs/performance.md").read_text("utf-8").splitlines()
     assert len(rows) > 5
     assert [row for row in rows if row not in manual] == []
-    assert [path.name for path in (tmp_path / "runs" / name).iterdir()] == [picture]
+    assert sorted(path.name for path in tmp_path.glob("runs/*/*")) == pictures
+
+
+def test_the_stored_six_phases_come_in_order_and_both_waves_fall():
+    stored = (ROOT / "experiments/results/six_phases.jsonl").read_text("utf-8").splitlines()
+    league = [x for x in map(json.loads, stored) if x["job"].startswith("league")]
+    assert len(league) == 5
+    for run in league:
+        assert list(run["passes"].values()) == sorted(run["passes"].values())
+        assert all(run["curves"][x][-1] < max(run["curves"][x]) / 2 for x in WAVES)
 
 
 @pytest.mark.slow

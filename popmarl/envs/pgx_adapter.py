@@ -50,7 +50,6 @@ def from_pgx(name: str, options: Mapping[str, Any]) -> "Pgx":
 
 @rules_in_32_bits
 class Pgx(Env):
-    timing = Timing(time_limit=None)  # pgx's limits on a game's length are rules, which end it
     frames_per_second = 2
 
     def __init__(self, env: Any) -> None:
@@ -60,6 +59,8 @@ class Pgx(Env):
         names = ORDINALS[: env.num_players] if env.num_players > 1 else [single_agent.NAME]
         self.teams = tuple(Team(x, 1, Box(seen.shape, dtype=seen.dtype), actions) for x in names)
         self.one_population = len(names) > 1
+        # pgx's limits on a game's length are rules, which end it.
+        self.timing = Timing(time_limit=None, takes_turns=len(names) > 1)
         self.version = int(env.version.removeprefix("v"))
 
     def reset(self, key: Array) -> State:

@@ -15,6 +15,7 @@ class Timing:
     time_limit: int | None = 1  # no episode is truncated after fewer steps; None if none ever is
     stays_active: bool = False  # an agent that has been active stays so until the episode ends
     waits: Mapping[str, int] = field(default_factory=dict)  # by team: steps before any is active
+    takes_turns: bool = False  # an agent is inactive in about half of the steps, or more
 
 
 def timing_of(env: Any) -> Timing:

@@ -8,20 +8,25 @@ over time comes near it, which is why PPO needs a league's mixture.
 **The idea.** Add friction. Pull the policy towards a reference policy ρ, the *magnet*, and the
 circles become a spiral that ends at one point. In each state, an update chooses
 
-    π_new = argmax  E[A(s, a)]  −  α KL(π ‖ ρ)  −  (1/η) KL(π ‖ π_old),
+    π_new = argmax  E[Q(s, a)]  −  α KL(π ‖ ρ)  −  (1/η) KL(π ‖ π_old),
                π    a~π
 
-where A is the advantage, and KL the Kullback-Leibler divergence, which measures how unlike two
-distributions are. The last term alone is *mirror descent*: it keeps a step short, as PPO's clipping
-does, and η is the step's size. The middle one is the magnet's pull, and α is its *temperature*. For
-a table of probabilities this has the solution
+where Q is the return that follows an action, and KL the Kullback-Leibler divergence, which measures
+how unlike two distributions are. The last term alone is *mirror descent*: it keeps a step short, as
+PPO's clipping does, and η is the step's size. The middle one is the magnet's pull, and α is its
+*temperature*, in the units of the reward. The solution is, up to a constant,
 
-    π_new(a) ∝ [π_old(a) ρ(a)^(αη) exp(η A(a))]^(1 / (1 + αη)).
+    log π_new(a) = [log π_old(a) + αη log ρ(a) + η Q(s, a)] / (1 + αη).
 
-A network takes a few gradient steps on the same objective instead. With the ratio
-r = π(a|s) / π_old(a|s), and a critic V that gives A as it does in PPO:
+**With networks.** The actor's logits are regressed on that solution. The paper follows the
+objective's gradient instead, but that gradient is scaled by π(a), so an action that has become rare
+can't come back when it starts to pay. The regression needs Q of *every* action, which a critic
+learns by expected SARSA(λ):
 
-    loss = −r A + α KL(π ‖ ρ) + (1/η) KL(π ‖ π_old) + c_value (V − (A + V_old))².
+    δ = r + γ Σ π(a'|s') Q(s', a') − Q(s, a),    Gₜ = Q(sₜ, aₜ) + δₜ + γλ δₜ₊₁ + (γλ)² δₜ₊₂ + …
+
+The critic lags, so the action that was taken gets the correction (G − Q) / π_old(a). On average
+that cancels the critic's error. The factor is capped, or rare actions would make it too noisy.
 
 **Where the spiral ends.** With a uniform magnet, its pull is an entropy bonus of weight α. The
 players then settle where each plays an action with a probability ∝ exp(Q / α). That is a *quantal
@@ -31,7 +36,9 @@ let the magnet trail behind the policy, at `magnet_rate`: once the two agree, th
 nothing is left to bias the answer. Here the magnet is a copy of the network, which starts out
 uniform, and whose weights are a running mean of the policy's.
 
-α is in the units of the reward, so advantages are not standardised as they are in PPO.
+**Two safeguards** keep every action in play, at the price of a small bias. The magnet's logits are
+shrunk by the share `magnet_leak`, so that they can't run off to infinity with the policy's. And an
+action that is rarer than `min_probability` gets a bonus, so that the critic stays informed of it.
 
 **Paper.** Sokota et al., "A Unified Approach to Reinforcement Learning, Quantal Response
 Equilibria, and Two-Player Zero-Sum Games" (2023).
@@ -56,10 +63,13 @@ from popmarl.learners.optimizers import Adam, Optimizer, TrainState, clip_by_glo
 from popmarl.learners.passes import next_values, sum_over_time, values_over_time, without_idle_start
 from popmarl.learners.protocol import DataParallelLearner
 from popmarl.loops import recurrence, scan
+from popmarl.networks.distributions import Categorical, of_action
 from popmarl.networks.heads import Actor, Network
 from popmarl.networks.torsos import Mlp, TorsoSetting
-from popmarl.spaces import Discrete, MultiDiscrete, Team
+from popmarl.spaces import Discrete, Team, width
 from popmarl.trees import select
+
+_MAX_CORRECTION = 30.0  # the cap on 1 / π_old(a)
 
 
 class State(NamedTuple):
@@ -72,9 +82,8 @@ class Batch(NamedTuple):
 
     observation: Observation
     action: Array
-    old: PyTree  # π_old(·|s)
-    advantage: Array
-    value_target: Array
+    old: Categorical  # π_old(·|s)
+    returns: Array  # G
     valid: Array
 
 
@@ -82,7 +91,7 @@ class Batch(NamedTuple):
 class MMD(DataParallelLearner):
     """Magnetic mirror descent, whose last policy nears an equilibrium. For discrete actions."""
 
-    action_spaces = (Discrete, MultiDiscrete)
+    action_spaces = (Discrete,)
 
     # Settings. Sizes are the same for every member.
     num_envs: Count = 64
@@ -90,18 +99,20 @@ class MMD(DataParallelLearner):
     epochs: Repeats = 2  # passes over each rollout
     minibatches: Count = 8  # gradient steps in each pass
     network: TorsoSetting = Mlp()
-    optimizer: Optimizer = Adam()
+    optimizer: Optimizer = Adam(momentum=0.5)  # momentum widens the circles
     schedule: schedules.Schedule = "linear"  # of the learning rate
     temperature_schedule: schedules.Schedule = "constant"
 
     # These may differ between members, so the code reads them from `hyper`, never from `self`.
     learning_rate: Annotated[HyperSpec, per_member(NonNegative)] = 1e-3
     discount: Annotated[HyperSpec, per_member(Share)] = 0.99  # γ
-    gae_lambda: Annotated[HyperSpec, per_member(Share)] = 0.95  # λ
+    trace_lambda: Annotated[HyperSpec, per_member(Share)] = 0.95  # λ
     temperature: Annotated[HyperSpec, per_member(NonNegative)] = 0.1  # α
     step_size: Annotated[HyperSpec, per_member(Positive)] = 1.0  # η
     magnet_rate: Annotated[HyperSpec, per_member(Share)] = 0.01  # with 0, it stays uniform
-    value_weight: Annotated[HyperSpec, per_member(NonNegative)] = 0.5  # c_value
+    magnet_leak: Annotated[HyperSpec, per_member(Share)] = 0.2
+    min_probability: Annotated[HyperSpec, per_member(Share)] = 0.01
+    value_weight: Annotated[HyperSpec, per_member(NonNegative)] = 0.5
     max_grad_norm: Annotated[HyperSpec, per_member(Positive)] = 0.5
     reward_scale: Annotated[HyperSpec, per_member(Positive)] = 1.0
 
@@ -117,7 +128,7 @@ class MMD(DataParallelLearner):
         return Actor(self.network, team.view, team.actions)
 
     def critic(self, team: Team) -> Network:
-        return Network(self.network, team.widest_view, 1)
+        return Network(self.network, team.widest_view, width(team.actions))
 
     def init(self, team: Team, key: Array) -> State:
         actor_key, critic_key = jax.random.split(key)
@@ -133,13 +144,20 @@ class MMD(DataParallelLearner):
 
     # Acting
 
-    def distribution(self, team: Team, actor: PyTree, seen: Observation) -> PyTree:
-        """π(·|s), or with the magnet's parameters ρ(·|s)."""
-        return self.actor(team).apply(actor, seen.view, seen.legal)[0]
+    def distribution(self, team: Team, actor: PyTree, seen: Observation) -> Categorical:
+        """π(·|s)."""
+        distribution, _ = self.actor(team).apply(actor, seen.view, seen.legal)
+        assert isinstance(distribution, Categorical)
+        return distribution
+
+    def q(self, team: Team, params: PyTree, seen: Observation) -> Array:
+        """Q(s, ·)."""
+        return self.critic(team).apply(params["critic"], seen.widest_view)
 
     def value(self, team: Team, params: PyTree, seen: Observation) -> Array:
-        """V(s)."""
-        return self.critic(team).apply(params["critic"], seen.widest_view)[..., 0]
+        """V(s) = Σ π(a|s) Q(s, a)."""
+        probs = self.probabilities(team, params["actor"], (), seen)
+        return (probs * self.q(team, params, seen)).sum(-1)
 
     def probabilities(self, team: Team, policy: PyTree, memory: PyTree, seen: Observation) -> Array:
         return jnp.exp(self.distribution(team, policy, seen).log_probs)
@@ -163,39 +181,54 @@ class MMD(DataParallelLearner):
         self, params: PyTree, team: Team, magnet: PyTree, batch: Batch, hyper: Hyperparameters
     ) -> tuple[Array, dict[str, Array]]:
         """The loss and its diagnostics, each summed over the batch's valid entries."""
-        seen = batch.observation
-        policy = self.distribution(team, params["actor"], seen)
-        log_ratio = policy.log_prob(batch.action) - batch.old.log_prob(batch.action)
-        ratio = jnp.exp(jnp.where(batch.valid, log_ratio, 0.0))  # else padding could overflow
-        chex.assert_equal_shape([ratio, batch.advantage, batch.value_target, batch.valid])
+        seen, alpha, eta = batch.observation, hyper["temperature"], hyper["step_size"]
+        policy, q = self.distribution(team, params["actor"], seen), self.q(team, params, seen)
+        error = batch.returns - of_action(q, batch.action)
+        chex.assert_equal_shape([error, batch.returns, batch.valid])
+
+        factor = jnp.minimum(jnp.exp(-batch.old.log_prob(batch.action)), _MAX_CORRECTION)
+        taken = jax.nn.one_hot(batch.action, q.shape[-1])
+        estimate = jax.lax.stop_gradient(q + taken * (factor * error)[..., None])
+        bonus = jnp.maximum(jnp.log(hyper["min_probability"]) - batch.old.log_probs, 0.0)
+        trailing = self.distribution(team, magnet, seen)
+        pull = alpha * (1 - hyper["magnet_leak"]) * trailing.log_probs  # α log ρ, up to a constant
+        wanted = (batch.old.log_probs + eta * (pull + estimate + bonus)) / (1 + alpha * eta)
+
+        # Adding a constant to all logits changes nothing, so only the gaps' variance counts.
+        assert seen.legal is not None
+        gaps = jnp.where(seen.legal, wanted - policy.log_probs, 0.0)
+        gaps = gaps - gaps.mean(-1, keepdims=True, where=seen.legal)
         terms = {
-            "policy_loss": -ratio * batch.advantage,
-            "magnet_kl": policy.kl(self.distribution(team, magnet, seen)),
+            "policy_loss": (gaps**2).sum(-1, where=seen.legal) / (2 * eta),
+            "value_loss": error**2,
+            "magnet_kl": policy.kl(trailing),
             "kl": policy.kl(batch.old),
-            "value_loss": (self.value(team, params, seen) - batch.value_target) ** 2,
             "entropy": policy.entropy(),
         }
         sums = {name: x.sum(where=batch.valid) for name, x in terms.items()}
-        pulls = hyper["temperature"] * sums["magnet_kl"] + sums["kl"] / hyper["step_size"]
-        return sums["policy_loss"] + pulls + hyper["value_weight"] * sums["value_loss"], sums
+        return sums["policy_loss"] + hyper["value_weight"] * sums["value_loss"], sums
 
     # The update
 
     def prepare(
         self, team: Team, params: PyTree, steps: Trajectory, hyper: Hyperparameters
     ) -> Batch:
-        """Each action's advantage, by generalised advantage estimation: Aₜ = δₜ + γλ Aₜ₊₁."""
+        """Each action's λ-return G."""
+
+        def taken_q(seen: Observation, action: Array) -> Array:
+            return of_action(self.q(team, params, seen), action)
+
         critic = functools.partial(self.value, team, params)
+        q = values_over_time(taken_q, (steps.observation, steps.action), steps.valid)
         value = values_over_time(critic, (steps.observation,), steps.valid)
         next_value = next_values(critic, value, (steps.next_observation,), steps)
         discount = hyper["discount"] * steps.discount
-        td_error = hyper["reward_scale"] * steps.reward + discount * next_value - value
-        decay = jnp.where(steps.last, 0.0, discount * hyper["gae_lambda"])
+        td_error = hyper["reward_scale"] * steps.reward + discount * next_value - q
+        decay = jnp.where(steps.last, 0.0, discount * hyper["trace_lambda"])
         # An invalid entry adds nothing, and passes on all that follows it.
         added, kept = jnp.where(steps.valid, td_error, 0.0), jnp.where(steps.valid, decay, 1.0)
-        advantage = recurrence(added, kept, reverse=True)
-        target = advantage + value
-        return Batch(steps.observation, steps.action, steps.notes, advantage, target, steps.valid)
+        returns = q + recurrence(added, kept, reverse=True)
+        return Batch(steps.observation, steps.action, steps.notes, returns, steps.valid)
 
     def update(
         self,

@@ -27,6 +27,7 @@ class TimingHints(NamedTuple):
 
     idle_steps: int = 0  # at its start, in which nothing is valid
     max_truncations: int | None = None  # of any one game, by a time limit or by the rollout's end
+    takes_turns: bool = False  # so that valid entries are few, and scattered
 
 
 _known = jax.make_user_context(TimingHints())
@@ -53,8 +54,25 @@ def values_over_time(
         inputs, valid = step
         return if_any(valid, lambda: critic(*inputs), jnp.zeros(valid.shape))
 
-    values: Array = jax.lax.map(value, (inputs, valid))
-    return values
+    if not _known.value.takes_turns:
+        return jnp.asarray(jax.lax.map(value, (inputs, valid)))
+    places = _valid_first(valid)
+    return jnp.asarray(_rows(jax.lax.map(value, _packed((inputs, valid), places)), places))
+
+
+def _valid_first(valid: Array) -> Array:
+    """For each entry of [time × env], a new place, which packs the valid ones at the start."""
+    flags = valid.reshape(-1, *valid.shape[2:]).any(tuple(range(1, valid.ndim - 1)))
+    return jnp.where(flags, flags.cumsum() - 1, flags.size - (~flags).cumsum())
+
+
+def _rows(batch: PyTree, rows: Array) -> PyTree:
+    """Entries of [time, env, ...], by their place in [time × env], in the same shape."""
+    return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2)[rows].reshape(x.shape), batch)
+
+
+def _packed(batch: PyTree, places: Array) -> PyTree:
+    return _rows(batch, jnp.zeros_like(places).at[places].set(jnp.arange(len(places))))
 
 
 def _in_stretches(critic: Callable[..., Array], inputs: tuple[PyTree, ...]) -> Array:
@@ -115,10 +133,13 @@ def sum_over_time(
     """`total(batch)`, for a `total` that sums over the valid entries of a [time, ...] batch.
 
     Unless it needs the steps `in_one_piece`, a CPU goes in blocks of time. It skips those with
-    nothing valid, such as the steps in which seekers can't act yet.
+    nothing valid, such as the steps in which seekers can't act yet. Where players take turns,
+    it first packs the valid entries together.
     """
     if in_one_piece or for_gpu():
         return total(batch)
+    if _known.value.takes_turns:
+        batch, valid = _packed((batch, valid), _valid_first(valid))
     length = cpu_batch(len(valid), rows_each=valid[0].size)
     blocks = jax.tree.map(lambda x: x.reshape(-1, length, *x.shape[1:]), (batch, valid))
     once = jax.jit(total)  # traced once, for its shapes and for the loop

@@ -298,7 +298,8 @@ class Population(_Side):
         policy = policy_of(self.learner, member.learner)
         weight = jnp.maximum(1 - clock.steps / float(max(self.shaping_steps, 1)), 0)
         games, trajectory, stats = self.rollout.play(member.games, policy, noise, weight)
-        known = TimingHints(self.rollout.idle_steps(self.team.name), self.rollout.max_truncations)
+        idle, turns = self.rollout.idle_steps(self.team.name), self.rollout.timing.takes_turns
+        known = TimingHints(idle, self.rollout.max_truncations, turns)
         with jax.named_scope("learning"), with_timing_hints(known):
             state, diagnostics = self._update(member, trajectory, clock, learn_key)
         diagnosed = {name: average(x, ~jnp.isnan(x)) for name, x in diagnostics.items()}

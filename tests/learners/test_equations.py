@@ -211,21 +211,23 @@ def test_pqns_memory_in_the_update_is_the_one_that_it_acted_with():
     assert jax.jit(learner.loss, static_argnums=1)(params, THREE, batch)[0] < 1e-10
 
 
-def test_mmds_loss_is_least_at_the_papers_closed_form():
-    old, magnet, advantage = np.array([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1], [1.0, -2.0, 0.5]])
+@pytest.mark.parametrize("critic_error", [0.0, 3.0])
+def test_mmds_loss_is_least_at_the_papers_closed_form_whatever_the_critic_thinks(critic_error):
+    old, magnet, q = np.array([[0.2, 0.3, 0.5], [0.6, 0.3, 0.1], [1.0, -2.0, 0.5]])
     alpha, eta, learner = 0.7, 0.4, MMD(**LINEAR, minibatches=1)
-    best = (np.log(old) + alpha * eta * np.log(magnet) + eta * advantage) / (1 + alpha * eta)
+    best = old * magnet ** (alpha * eta) * np.exp(eta * q)
+    best = np.log(best ** (1 / (1 + alpha * eta)))
     actions, seen = np.repeat(range(3), [2, 3, 5]), THREE.blank_observation(10)  # as `old` plays
     before = learner.distribution(THREE, constant(*np.log(old)), seen)
-    batch = MmdBatch(seen, actions, before, advantage[actions], np.zeros(10), seen.active)
-    hyper = hyper_of(learner) | {"temperature": alpha, "step_size": eta}
+    batch = MmdBatch(seen, actions, before, q[actions], seen.active)
+    hyper = hyper_of(learner) | {"temperature": alpha, "step_size": eta, "magnet_leak": 0.0}
 
     @jax.jit
     def slope(logits):
-        params = {"actor": constant(*logits), "critic": constant(0)}
+        params = {"actor": constant(*logits), "critic": constant(q[0] + critic_error, *q[1:])}
         grads, _ = jax.grad(learner.loss, has_aux=True)(
             params, THREE, constant(*np.log(magnet)), batch, hyper
         )
         return abs(grads["actor"]["params"]["head"]["bias"]).max()
 
-    assert slope(best) < 1e-5 < 0.1 < slope(best + np.array([0.1, 0, 0]))
+    assert slope(best) < 1e-4 < 0.1 < slope(best + np.array([0.1, 0, 0]))

@@ -7,7 +7,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from popmarl.learners.passes import next_values, sum_over_time, values_over_time
+from popmarl.learners.passes import (
+    TimingHints,
+    next_values,
+    sum_over_time,
+    values_over_time,
+    with_timing_hints,
+)
 from popmarl.learners.ppo import PPO, gae
 from popmarl.learners.running_stats import RunningMeanStd, discounted_sums
 from popmarl.networks.torsos import Mlp
@@ -116,6 +122,24 @@ def test_a_sum_in_blocks_is_the_whole_sum():
     valid = (values > 2) & (np.arange(6) >= 3)[:, None, None]
     found = sum_over_time(lambda part: part[0].sum(where=part[1]), (values, valid), valid)
     assert found == values[valid].sum()
+
+
+def test_in_a_game_of_turns_the_passes_give_the_same_in_half_of_the_calls():
+    values, calls = np.random.default_rng(0).normal(size=(8, 512, 1)), []
+    valid = (np.indices(values.shape).sum(0) % 2).astype(bool)
+
+    def squared(x):
+        jax.debug.callback(lambda: calls.append(1))
+        return x**2
+
+    with with_timing_hints(TimingHints(takes_turns=True)):
+        each = values_over_time(squared, (jnp.asarray(values),), jnp.asarray(valid))
+        batch = jax.tree.map(jnp.asarray, (values, valid))
+        total = sum_over_time(lambda part: squared(part[0]).sum(where=part[1]), batch, batch[1])
+    np.testing.assert_allclose(each[valid], values[valid] ** 2, rtol=1e-5)
+    np.testing.assert_allclose(total, (values[valid] ** 2).sum(), rtol=1e-5)
+    jax.effects_barrier()
+    assert len(calls) == 4 + 4
 
 
 @given(seed=st.integers(0, 10**6))

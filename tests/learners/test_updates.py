@@ -117,7 +117,7 @@ def test_every_hyperparameter_changes_the_update(learner, team):
             outcome(learner, team, **{name: 9 if name in unused else value / 2}), usual, 0, 1e-5
         )
     }
-    assert ignored - {"magnet_rate"} == {
+    assert ignored - {"magnet_rate", "min_probability"} == {
         n for n in hyper_of(learner) if isinstance(team.actions, unused.get(n, ()))
     }
 

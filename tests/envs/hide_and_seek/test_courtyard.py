@@ -9,6 +9,7 @@ from popmarl.envs.hide_and_seek.board import STRIDE
 from popmarl.envs.hide_and_seek.console import action_for, sketch
 from popmarl.envs.hide_and_seek.courtyard_views import team_views
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS
+from popmarl.storage.player_names import SIX_PHASES, in_game, policy_files
 from tests.envs.hide_and_seek.drawing import ACTIONS, read_courtyard
 
 GAME = "hide_and_seek/courtyard"
@@ -85,10 +86,48 @@ def test_a_script_that_the_game_lacks_is_refused():
         popmarl.configure("six-phases", teams={"hiders": {"init_from": "scripted:fort"}})
 
 
+@pytest.mark.parametrize(
+    ("who", "folder", "files"),
+    [
+        ("pretrained", "courtyard/surf_defence", 2),
+        ("pretrained:fort", "courtyard/fort", 2),
+        ("pretrained:fort/seekers", "courtyard/fort", 1),
+        ("pretrained:box-surfing", "courtyard/box_surfing", 2),
+        ("pretrained:courtyard/hiders", "courtyard/surf_defence", 1),
+        ("pretrained:rooms", "pretrained/rooms", 2),
+    ],
+)
+def test_in_the_courtyard_a_phase_names_its_own_shipped_pair(who, folder, files):
+    found = policy_files(in_game(who, popmarl.make_env(GAME)))
+    assert [path.parent.match(folder) for path in found] == [True] * files
+
+
+def shipped(phase, **env):
+    return popmarl.evaluate(GAME, policy=f"pretrained:{phase}", env=env, seed=5)["stats"]
+
+
+def test_each_shipped_pair_shows_its_phase():
+    chase, fort, use, defence, surfing, last = map(shipped, SIX_PHASES)
+    assert max(chase[phase] for phase in SIX_PHASES[1:]) < 0.15
+    assert fort["fort"] > 0.5 > 0.2 > fort["ramp_use"]
+    assert use["ramp_use"] > 0.3 > use["ramp_defence"]
+    assert defence["ramp_defence"] > 0.6 > 0.15 > defence["ramp_use"] + defence["box_surfing"]
+    assert surfing["box_surfing"] > 0.2 > surfing["surf_defence"]
+    assert last["surf_defence"] > 0.6 > 0.05 > last["box_surfing"]
+
+
+@pytest.mark.slow
+def test_without_riding_the_shipped_surfers_stay_outside():
+    riding, walking = shipped("box_surfing"), shipped("box_surfing", no_riding=True)
+    assert walking["box_surfing"] == 0
+    assert walking["hidden"] > riding["hidden"] + 0.1
+
+
 def scripted(phase, episodes=256):
     return popmarl.evaluate(GAME, policy=f"scripted:{phase}", episodes=episodes)["stats"]
 
 
+@pytest.mark.slow
 def test_scripted_seekers_surf_into_a_scripted_fort():
     found = scripted("box_surfing", 64)
     assert min(found["ramp_defence"], found["box_surfing"], 1 - found["hidden"]) > 0.6
@@ -96,9 +135,8 @@ def test_scripted_seekers_surf_into_a_scripted_fort():
 
 @pytest.mark.slow
 def test_each_script_shows_its_strategy_and_beats_the_one_before():
-    phases = ("chase", "fort", "ramp_use", "ramp_defence", "box_surfing", "surf_defence")
-    found = {phase: scripted(phase) for phase in phases}
-    assert all(found[phase][phase] > 0.45 for phase in phases[1:])
+    found = {phase: scripted(phase) for phase in SIX_PHASES}
+    assert all(found[phase][phase] > 0.45 for phase in SIX_PHASES[1:])
     assert [x["hidden"] > 0.5 for x in found.values()] == [False, True] * 3
 
 

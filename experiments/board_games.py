@@ -16,7 +16,8 @@ import pyspiel
 
 import popmarl
 
-OUT, SEEDS = Path("runs/board_games"), (1, 2, 3)
+OUT = Path("runs/board_games")
+SEEDS = {"tic-tac-toe": (5, 6, 7), "connect-four": (2, 3, 4)}  # which tuning never saw
 ROLLOUTS = 1000  # for each of the tree search's moves
 
 
@@ -81,7 +82,7 @@ def train(preset, seed):
 
 if __name__ == "__main__":
     wanted = {
-        f"{x}, seed {seed}": functools.partial(train, x, seed) for x in CASES for seed in SEEDS
+        f"{x}, seed {seed}": functools.partial(train, x, seed) for x in CASES for seed in SEEDS[x]
     }
     for job, result in sorted(jobs.complete("board_games", wanted).items(), reverse=True):
         seats = (" / ".join(map(str, counts)) for counts in result["results"])

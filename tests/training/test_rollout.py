@@ -11,7 +11,7 @@ from tests.toys import Counter, Errand, Relay, Ticker
 def play(env, length, *shaping_weight):
     env, learner = adapted(Env, env, "env"), adapted(Learner, Counter(), "learner")
     rollout = Rollout(env, Seat(env.teams[0], learner), (), None, num_envs=3, length=length)
-    games = rollout.init(policy := np.int32(2), None)
+    games = rollout.init(policy := np.int32(2), ())
     drawn = rollout.sample_noise(games, jax.random.key(0))
     return jax.jit(rollout.play)(games, policy, drawn, *shaping_weight)
 

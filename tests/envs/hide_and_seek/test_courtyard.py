@@ -112,7 +112,8 @@ def test_each_shipped_pair_shows_its_phase():
     assert fort["fort"] > 0.5 > 0.2 > fort["ramp_use"]
     assert use["ramp_use"] > 0.3 > use["ramp_defence"]
     assert defence["ramp_defence"] > 0.6 > 0.15 > defence["ramp_use"] + defence["box_surfing"]
-    assert surfing["box_surfing"] > 0.2 > surfing["surf_defence"]
+    assert surfing["box_surfing"] > 0.2
+    assert surfing["ramp_defence"] > 0.6 > surfing["surf_defence"]
     assert last["surf_defence"] > 0.6 > 0.05 > last["box_surfing"]
 
 

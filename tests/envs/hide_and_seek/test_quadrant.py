@@ -167,7 +167,7 @@ def test_things_spawn_uniformly_where_the_rules_put_them():
 def test_every_option_shapes_the_game():
     before, _, step = random_games(CROWDED, 0)
     assert [team.size for team in CROWDED.teams] == [3, 2]
-    assert [x.shape[1:] for x in before.layout] == [(38, 5), (38, 3), (38, 3), (38, 2)]
+    assert [x.shape[1:] for x in before.layout[:4]] == [(38, 5), (38, 3), (38, 3), (38, 2)]
     assert (step.state.layout.agents % STRIDE).max() == 4
     assert np.flatnonzero(step.rewards["hiders"][0, :, 0])[0] == 7
 

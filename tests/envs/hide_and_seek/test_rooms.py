@@ -54,7 +54,7 @@ def test_every_level_is_connected_and_holds_what_it_should(env, seed):
     states, all_walls = jax.device_get(_levels(env, seed))
     counts = []
     for number, walls in enumerate(all_walls):
-        doors, (agents, boxes, locks, ramps) = take((states.doors, states.layout), number)
+        doors, (agents, boxes, locks, ramps, _) = take((states.doors, states.layout), number)
         require_sound_rooms(walls, doors, len(places(doors)) + 1)
         kinds = [places(x) for x in (boxes, ramps, *np.split(agents, [env.rules.hiders]), doors)]
         taken = [place for kind in kinds for place in kind]
@@ -75,7 +75,7 @@ def test_hiders_and_boxes_share_a_room_without_seekers_only_at_home(home):
     states, all_walls = jax.device_get(_levels(make_env(ROOMS, home=home), 1))
     at_home, homes = [], set()
     for number, walls in enumerate(all_walls):
-        doors, (agents, boxes, _, _) = take((states.doors, states.layout), number)
+        doors, (agents, boxes, *_) = take((states.doors, states.layout), number)
         shut = walls.copy()
         shut[tuple(np.transpose(places(doors)))] = True
         rooms = ndimage.label(~shut)[0]

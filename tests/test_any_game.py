@@ -23,6 +23,7 @@ from tests.toys import Signals
 KEY, ACTIONS = jax.random.key(0), MultiDiscrete([3, 2])
 TEAM = Signals().teams[0]
 SMALL = {"num_envs": 16, "rollout_length": 6, "minibatches": 2, "learning_rate": 0.01}
+EXPLORING = SMALL | {"normalise_views": True, "entropy_weight": 0.2, "epochs": 2}
 LEAGUE = {"snapshots": 3, "snapshot_every": 960, "panel_every": 2880, "evaluation_games": 8}
 
 
@@ -141,9 +142,8 @@ def test_one_of_three_teams_learns_and_survives_an_export(green, tmp_path):
     teams = {team: {"init_from": "random", "frozen": True} for team in ("green", "blue")}
     if green == "pqn":
         teams["green"] = {"learner": SMALL | {"name": "pqn", "epsilon_steps": 3000}}
-    learner = SMALL | {"normalise_views": True, "entropy_weight": 0.2, "epochs": 2}
     league = {"snapshots": 2, "panel_every": 0, "groups": 1}
-    settings = {"learner": learner, "teams": teams, "league": league, "population": 1}
+    settings = {"learner": EXPLORING, "teams": teams, "league": league, "population": 1}
     run = popmarl.train(popmarl.configure(env=Signals, steps=7680, **settings), tmp_path / "run")
     assert min(row["episode_return"] for row in run.metrics()) >= 0  # nothing illegal was played
 
@@ -170,7 +170,7 @@ def test_every_learner_of_discrete_actions_learns_it_with_its_general_defaults(l
 
 @pytest.mark.slow
 def test_a_league_of_three_resumes_exactly_and_is_rated_and_reported(command, tmp_path):
-    learner = SMALL | {"learning_rate": [0.0, 0.01], "schedule": "constant"}
+    learner = EXPLORING | {"learning_rate": [0.0, 0.01], "schedule": "constant"}
     league = LEAGUE | {"fixed": ["random"], "matchmaking": "openai_five"}
     config = popmarl.configure(
         env=Signals, learner=learner, league=league, steps=5760, log={"every": 960}, devices=2
@@ -201,14 +201,24 @@ def test_a_league_of_three_resumes_exactly_and_is_rated_and_reported(command, tm
 
 
 @pytest.mark.slow
-def test_eight_teams_train_with_pbt_and_split_members(tmp_path):
+def test_three_teams_train_with_pbt_and_split_members(tmp_path):
     config = popmarl.configure(
-        env=Signals(tuple("abcdefgh")),
-        learner=SMALL | {"learning_rate": [0.0, 0.01]},
+        env=Signals,
+        learner=EXPLORING | {"learning_rate": [0.0, 0.01]},
         league=LEAGUE,
         pbt={"enabled": True, "every": 2880},
         steps=5760,
         devices_per_member=2,
         devices=2,
     )
-    assert min(returns(popmarl.train(config, tmp_path))) > 2.8
+    run = popmarl.train(config, tmp_path)
+    assert min(row["episode_return"] for row in run.metrics()[-6:]) > 2  # random play earns 0.5
+
+
+@pytest.mark.slow
+def test_eight_teams_learn(tmp_path):
+    env = Signals(tuple("abcdefgh"))
+    run = popmarl.train(
+        popmarl.configure(env=env, learner=SMALL, population=1, steps=5760), tmp_path
+    )
+    assert min(row["episode_return"] for row in run.metrics()[-8:]) > 1

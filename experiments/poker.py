@@ -22,7 +22,7 @@ NASH = {"matchmaking": "nash", "groups": 8, "snapshot_every": 300_000, "evaluati
 LEDUC = {"env": "games/leduc_poker", "population": 1, "steps": 20_000_000}
 CASES = {  # OpenSpiel's game, a preset, and more settings
     "Leduc, `leduc-poker`": ("leduc_poker", "leduc-poker", {}),
-    "Leduc, MMD": ("leduc_poker", "leduc-poker", {"steps": LEDUC["steps"]}),
+    "Leduc, MMD": ("leduc_poker", "leduc-poker", {"steps": LEDUC["steps"], "league.snapshots": 32}),
     "Leduc, PPO with `latest`": ("leduc_poker", None, LEDUC | {"league": SELF_PLAY}),
     "Leduc, PPO with the default matchmaker": ("leduc_poker", None, LEDUC),
     "Leduc, PPO with `nash`": ("leduc_poker", None, LEDUC | {"league": NASH}),

@@ -24,6 +24,7 @@ KEY, ACTIONS = jax.random.key(0), MultiDiscrete([3, 2])
 TEAM = Signals().teams[0]
 SMALL = {"num_envs": 16, "rollout_length": 6, "minibatches": 2, "learning_rate": 0.01}
 EXPLORING = SMALL | {"normalise_views": True, "entropy_weight": 0.2, "epochs": 2}
+ONE_LEARNS = EXPLORING | {"learning_rate": [0.0, 0.008], "schedule": "linear"}
 LEAGUE = {"snapshots": 3, "snapshot_every": 960, "panel_every": 2880, "evaluation_games": 8}
 
 
@@ -170,7 +171,7 @@ def test_every_learner_of_discrete_actions_learns_it_with_its_general_defaults(l
 
 @pytest.mark.slow
 def test_a_league_of_three_resumes_exactly_and_is_rated_and_reported(command, tmp_path):
-    learner = EXPLORING | {"learning_rate": [0.0, 0.01], "schedule": "constant"}
+    learner = ONE_LEARNS
     league = LEAGUE | {"fixed": ["random"], "matchmaking": "openai_five"}
     config = popmarl.configure(
         env=Signals, learner=learner, league=league, steps=5760, log={"every": 960}, devices=2
@@ -204,7 +205,7 @@ def test_a_league_of_three_resumes_exactly_and_is_rated_and_reported(command, tm
 def test_three_teams_train_with_pbt_and_split_members(tmp_path):
     config = popmarl.configure(
         env=Signals,
-        learner=EXPLORING | {"learning_rate": [0.0, 0.01]},
+        learner=ONE_LEARNS,
         league=LEAGUE,
         pbt={"enabled": True, "every": 2880},
         steps=5760,

@@ -84,7 +84,9 @@ if __name__ == "__main__":
     wanted = {
         f"{x}, seed {seed}": functools.partial(train, x, seed) for x in CASES for seed in SEEDS[x]
     }
-    for job, result in sorted(jobs.complete("board_games", wanted).items(), reverse=True):
+    done = jobs.complete("board_games", wanted)
+    for job in wanted:
+        result = done[job]
         seats = (" / ".join(map(str, counts)) for counts in result["results"])
         size = f"{result['steps'] / 1e6:.0f}M | {result['seconds']:.0f}"
         print(f"| {job} | {size} | {' | '.join(seats)} |")

@@ -88,11 +88,17 @@ def plot(results):
         line.set_label(case.removeprefix("Leduc, ").replace("`", ""))
     axes.axvline(20.3, color="0.8", linewidth=1)
     axes.text(
-        21.55, 0.97, "best\nmixture", ha="center", va="top", transform=axes.get_xaxis_transform()
+        21.55,
+        0.97,
+        "league's\nmixture",
+        ha="center",
+        va="top",
+        transform=axes.get_xaxis_transform(),
     )
     axes.set(yscale="log", xlim=(0, 22.8), xticks=range(0, 21, 5), ylabel="NashConv of the policy")
     axes.set_xlabel("millions of steps of each team")
-    axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_yticks(ticks := (0.1, 0.2, 0.5, 1, 2, 5), map(str, ticks))
+    axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower left")
     figure.savefig(OUT / "leduc.png", dpi=110)

@@ -103,5 +103,6 @@ class SolvedGame:
 
 def _written(side: Decisions, strategy: np.ndarray) -> Strategy:
     names = [situation.name for situation in side.situations]
-    by_name = dict(sorted(zip(names, strategy.tolist(), strict=True)))
+    rows = np.minimum(strategy, 1).tolist()  # rounding can pass 1, which OpenSpiel refuses
+    by_name = dict(sorted(zip(names, rows, strict=True)))
     return by_name.get("") or by_name  # a matrix game has one situation, without a name

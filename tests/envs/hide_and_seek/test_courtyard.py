@@ -121,7 +121,7 @@ def test_each_shipped_pair_shows_its_phase():
 def test_without_riding_the_shipped_surfers_stay_outside():
     riding, walking = shipped("box_surfing"), shipped("box_surfing", no_riding=True)
     assert walking["box_surfing"] == 0
-    assert walking["hidden"] > riding["hidden"] + 0.1
+    assert 1 - walking["hidden"] < (1 - riding["hidden"]) / 2
 
 
 def scripted(phase, episodes=256):

@@ -34,7 +34,11 @@ CASES = {  # OpenSpiel's game, a preset, and more settings
     "Kuhn, `kuhn-poker env.players=3`": ("kuhn_poker(players=3)", "kuhn-poker", {"env.players": 3}),
     "Kuhn, PPO with `latest`": ("kuhn_poker", "kuhn-poker", {"population": 1, "league": SELF_PLAY}),
 }
-EXPLOITED = [list(CASES)[place] for place in (7, 3, 0)]
+EXPLOITED = (
+    "Kuhn, PPO with `latest`",
+    "Leduc, PPO with the default matchmaker",
+    "Leduc, `leduc-poker`",
+)
 PLOTTED = dict(zip(list(CASES)[1:5], ("#0072b2", "#d55e00", "#e69f00", "#009e73"), strict=True))
 
 

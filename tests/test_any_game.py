@@ -212,8 +212,7 @@ def test_three_teams_train_with_pbt_and_split_members(tmp_path):
         devices_per_member=2,
         devices=2,
     )
-    run = popmarl.train(config, tmp_path)
-    assert min(row["episode_return"] for row in run.metrics()[-6:]) > 2  # random play earns 0.5
+    assert min(returns(popmarl.train(config, tmp_path))) > 2.8
 
 
 @pytest.mark.slow

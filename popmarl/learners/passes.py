@@ -62,7 +62,7 @@ def values_over_time(
 
 def _valid_first(valid: Array) -> Array:
     """For each entry of [time × env], a new place, which packs the valid ones at the start."""
-    flags = valid.reshape(-1, *valid.shape[2:]).any(tuple(range(1, valid.ndim - 1)))
+    flags = valid.reshape(valid.shape[0] * valid.shape[1], -1).any(1)
     return jnp.where(flags, flags.cumsum() - 1, flags.size - (~flags).cumsum())
 
 

@@ -86,9 +86,6 @@ class MultiCategorical(NamedTuple):
     def entropy(self) -> Array:
         return jnp.stack([part.entropy() for part in self.parts]).sum(0)
 
-    def kl(self, other: "MultiCategorical") -> Array:
-        return jnp.stack(list(map(Categorical.kl, self.parts, other.parts))).sum(0)
-
 
 class Gaussian(NamedTuple):
     """Independent normal distributions, one for each number of a continuous action."""

@@ -230,4 +230,4 @@ def test_mmds_loss_is_least_at_the_papers_closed_form_whatever_the_critic_thinks
         )
         return abs(grads["actor"]["params"]["head"]["bias"]).max()
 
-    assert slope(best) < 1e-4 < 0.1 < slope(best + np.array([0.1, 0, 0]))
+    assert slope(best) < 1e-5 < 0.1 < slope(best + np.array([0.1, 0, 0]))

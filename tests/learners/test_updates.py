@@ -122,6 +122,13 @@ def test_every_hyperparameter_changes_the_update(learner, team):
     }
 
 
+def test_only_an_action_rarer_than_min_probability_gets_a_bonus():
+    learner, _ = CASES["mmd"]  # whose two actions start out about equally likely
+    usual, below, above = (outcome(learner, TEAM, min_probability=x) for x in (0.01, 0.1, 0.9))
+    assert np.array_equal(below, usual)
+    assert not np.allclose(above, usual, 0, 1e-5)
+
+
 def test_the_magnet_moves_towards_the_policy_at_its_rate():
     learner, _ = CASES["mmd"]
     state, _ = updated(learner, experience(learner, 3), magnet_rate=0.25)

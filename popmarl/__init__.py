@@ -12,6 +12,7 @@ _PUBLIC = {
     "callbacks.base": ["Callback"],
     "config.make_env": ["check_env", "make_env"],
     "config.schema": ["Config"],
+    "curricula.curriculum": ["Curriculum", "Levels"],
     "envs.protocol": ["Env", "Step"],
     "envs.timing": ["Timing"],
     "errors": ["UserError"],

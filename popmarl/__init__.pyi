@@ -2,6 +2,8 @@ from popmarl.callbacks.base import Callback as Callback
 from popmarl.config.make_env import check_env as check_env
 from popmarl.config.make_env import make_env as make_env
 from popmarl.config.schema import Config as Config
+from popmarl.curricula.curriculum import Curriculum as Curriculum
+from popmarl.curricula.curriculum import Levels as Levels
 from popmarl.envs.protocol import Env as Env
 from popmarl.envs.protocol import Step as Step
 from popmarl.envs.timing import Timing as Timing

@@ -2,13 +2,16 @@
 
 import math
 import operator
+from collections.abc import Iterable, Iterator
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
 from popmarl.config.plan import Plan
-from popmarl.league.league import LeagueState
+from popmarl.evaluation.members import earnings_of
+from popmarl.evaluation.saved_run import SavedRun
+from popmarl.league.league import League, LeagueState
 from popmarl.reports import levels
 from popmarl.reports.run_logs import is_score, note_divergence
 from popmarl.storage.player_names import slot_names
@@ -113,8 +116,11 @@ class Series:
                 rows.append([team, member, score, *map((fixed | latest[member]).get, names)])
         return ["team", "member", "score", *names], rows
 
-    def payoff(self, league: LeagueState) -> tuple[list[str], list[list[Any]]]:
-        """The same for the pairs of the payoff table that have games, the most played first."""
+    def payoff(self, league: LeagueState, run: SavedRun) -> tuple[list[str], list[list[Any]]]:
+        """The same for the pairs of the payoff table that have games, the most played first.
+
+        It gives win rates, or in a game without winners each member's own returns.
+        """
         plan, rows = self._plan, []
         assert plan.league
         names = [
@@ -122,8 +128,7 @@ class Series:
             for side, team in enumerate(plan.population_of.values())
             for x in [plan.league.archive(league, side)]
         ]
-        for side, other in plan.league.blocks:
-            wins, games = map(np.asarray, league.payoff.block(side, other, plan.league.slots))
+        for side, other, (wins, games) in _tables(plan, plan.league, league, run):
             pairs = np.argwhere(games > 0)
             pairs = pairs[np.argsort(-games[games > 0], kind="stable")[:_MAX_ROWS]]
             rows += [
@@ -137,7 +142,25 @@ class Series:
                 if a in names[side] and b in names[other]
             ]
         rows = sorted(rows, key=operator.itemgetter(-1), reverse=True)[:_MAX_ROWS]
-        return ["player", "opponent", "win_rate", "games"], rows
+        return [
+            "player",
+            "opponent",
+            "win_rate" if plan.league.competitive else "return",
+            "games",
+        ], rows
+
+
+def _tables(
+    plan: Plan, league: League, state: LeagueState, run: SavedRun
+) -> Iterator[tuple[int, int, Iterable[np.ndarray]]]:
+    """The sides on each table's rows and columns, and its sums and games."""
+    for side, other in league.blocks if league.competitive else ():
+        yield side, other, map(np.asarray, state.payoff.block(side, other, league.slots))
+    for team in () if league.competitive else plan.learners:
+        side = list(plan.players).index(team)
+        for rival, table in zip(league.rivals, earnings_of(run, team), strict=False):
+            assert table
+            yield side, league.side_of(side, rival), map(np.asarray, (table.total, table.games))
 
 
 def _means(rows: list[dict[str, float]]) -> dict[str, float]:

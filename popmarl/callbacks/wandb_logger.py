@@ -22,7 +22,6 @@ from popmarl.errors import UserError
 from popmarl.evaluation.policy import is_finite
 from popmarl.evaluation.saved_run import SavedRun, league_of
 from popmarl.field_types import Table
-from popmarl.league.league import LeagueState
 from popmarl.runtime.sweeps import sweep_run_id
 from popmarl.storage.files import in_a_run
 from popmarl.storage.folder import Folder
@@ -109,14 +108,14 @@ class WandbLogger(Callback):
     def on_save(self, run: SavedRun) -> None:
         self._tables_wait = True
         if self._run and time.monotonic() > self._last_tables + _TABLE_SECONDS:
-            self._log_tables(league_of(run))
+            self._log_tables(run)
 
     def on_end(self, run: SavedRun, error: BaseException | None) -> None:
         if not self._run:
             return
         try:
             if self._tables_wait:
-                self._log_tables(league_of(run))
+                self._log_tables(run)
             if error is None:
                 self._log_results(run)
         finally:
@@ -180,13 +179,14 @@ class WandbLogger(Callback):
             else:
                 dispatch(item, self)
 
-    def _log_tables(self, league: LeagueState | None) -> None:
+    def _log_tables(self, run: SavedRun) -> None:
         import wandb
 
         self._last_tables, self._tables_wait = time.monotonic(), False
         with self._excused():
             tables = {"members": self._series.members()}
-            tables |= {"payoff": self._series.payoff(league)} if league else {}
+            if league := league_of(run):
+                tables["payoff"] = self._series.payoff(league, run)
             self._run.log(
                 self._axis | {name: wandb.Table(list(x[0]), x[1]) for name, x in tables.items()}
             )

@@ -42,6 +42,12 @@ Folders = Annotated[list[Path], typer.Argument(metavar="DIR [DIR ...]")]
 EnvOptions = Annotated[list[str] | None, typer.Argument(metavar="[env.key=value ...]")]
 PolicyOption = Annotated[str | None, typer.Option(metavar="WHO", help=f"Who plays: {_WHO}.")]
 Against = Annotated[str | None, typer.Option(metavar="WHO", help="Each team's opponent.")]
+Partner = Annotated[
+    str | None, typer.Option(metavar="WHO", help="Who takes all but one of the team's seats.")
+]
+TeamOption = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The only team that the policy plays for.")
+]
 Seed = Annotated[int, typer.Option(help="Decides the episodes.")]
 Greedy = Annotated[
     bool | None,
@@ -126,9 +132,15 @@ def evaluate(
     words: EnvOptions = None,
     policy: PolicyOption = None,
     against: Against = None,
+    partner: Partner = None,
+    team: TeamOption = None,
     episodes: Annotated[int | None, typer.Option(help="For each member.  [default: 512]")] = None,
     seed: Seed = 0,
     greedy: Greedy = None,
+    worst: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Also score the worst levels, such as 0.1 of them."),
+    ] = None,
     as_json: Json = False,
     trust: Trust = False,
 ) -> None:
@@ -138,8 +150,8 @@ def evaluate(
     target, words = _target_and_settings(target, words)
     options = _play_options(words, policy, against, episodes, seed, greedy, trust)
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
-        result = popmarl.evaluate(target, **options)
-    print(json_text(result) if as_json else summary(result, against))
+        result = popmarl.evaluate(target, partner=partner, team=team, worst=worst, **options)
+    print(json_text(result) if as_json else summary(result, against, partner, worst))
 
 
 @app.command(context_settings=_WITH_SETTINGS)
@@ -148,6 +160,8 @@ def watch(
     words: EnvOptions = None,
     policy: PolicyOption = None,
     against: Against = None,
+    partner: Partner = None,
+    team: TeamOption = None,
     episodes: Annotated[
         int | None, typer.Option(help="How many to show.  [default: 4, or 1 in a strip]")
     ] = None,
@@ -172,6 +186,7 @@ def watch(
     """Draw some games: as a GIF, a video or a strip of frames."""
     target, words = _target_and_settings(target, words)
     options = _play_options(words, policy, against, episodes, seed, greedy, trust)
+    options |= {"partner": partner, "team": team}
     print(popmarl.watch(target, out, size=size, speed=speed, frames=frames, **options))
 
 
@@ -197,13 +212,15 @@ def league(
     episodes: Annotated[int | None, typer.Option(help="For each pair.  [default: 64]")] = None,
     snapshots: Annotated[
         int | None,
-        typer.Option(help="The most per team and run. By default all, or for several runs none."),
+        typer.Option(
+            help="The most per team and run. By default all of one run's, but in cross-play none."
+        ),
     ] = None,
     seed: Seed = 0,
     as_json: Json = False,
     trust: Trust = False,
 ) -> None:
-    """Rate members and snapshots by a round robin, or compare runs."""
+    """Rate members and snapshots, or give their cross-play. Compare several runs."""
     from popmarl.cli.standings import standings
     from popmarl.evaluation import ratings
 

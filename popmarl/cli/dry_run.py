@@ -12,6 +12,7 @@ from popmarl.config.plan import make_plan
 from popmarl.config.schema import Config
 from popmarl.envs.contract import check_shapes
 from popmarl.runner.memory_check import NoRoom, largest_that_fits
+from popmarl.runner.pool import frozen_policies
 from popmarl.runner.warm_start import initial_weights
 from popmarl.runtime import devices
 from popmarl.runtime.footprint import Footprint
@@ -33,6 +34,7 @@ def print_plan(config: Config, trust: bool) -> None:
 
     check_shapes(plan.env)
     initial_weights(plan, trust)
+    frozen_policies(plan, trust)
     try:
         traced = largest_that_fits(plan, imitated, processes)
     except NoRoom as refusal:

@@ -4,8 +4,8 @@ from popmarl.evaluation.comparison import CONFIDENCE
 from popmarl.evaluation.results import Exploitation, Scores
 
 
-def summary(result: Scores, against: str | None) -> str:
-    opponent = f" against {against}" if against else ""
+def summary(result: Scores, against: str | None, partner: str | None, worst: float | None) -> str:
+    opponent = f" with {partner}" * bool(partner) + f" against {against}" * bool(against)
     lines = [f"{result['episodes']} episodes for each member{opponent}"]
     for name, team in result["teams"].items():
         members = ", ".join(
@@ -15,6 +15,8 @@ def summary(result: Scores, against: str | None) -> str:
             f"{name}: mean return {team['return_mean']:.2f} "
             f"(members {members}; spread over episodes {team['episode_std']:.2f})"
         )
+        if worst:
+            lines.append(f"  on the worst {100 * worst:g}% of levels {team['worst_return']:.2f}")
         if against:
             lines.append(f"  {_figures(team['stats'])}")
     if not against:

@@ -1,22 +1,28 @@
 """Refuses settings that are each fine alone."""
 
 import dataclasses
+import functools
 import math
 from typing import Any
 
+import jax
+
 from popmarl.config.components import Component
+from popmarl.config.partners import require_learning
 from popmarl.config.plan import learner_setting, learners, rounds_in
 from popmarl.config.registry import LEARNERS
 from popmarl.config.schema import Config
 from popmarl.config.sources import MAX_FILE_BYTES
 from popmarl.config.validation import validated
+from popmarl.curricula.buffer import replaying
+from popmarl.curricula.curriculum import Learnability
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError, unknown
 from popmarl.field_types import divisors, require_divisor
 from popmarl.hooks import implements
 from popmarl.hyperparameters import bounds, check_population
 from popmarl.joint_actions import MAX_COMBINATIONS
-from popmarl.learners.protocol import is_data_parallel
+from popmarl.learners.protocol import Learner, is_data_parallel
 from popmarl.spaces import Box, Discrete, MultiDiscrete, Team
 from popmarl.text_files import as_size
 from popmarl.training.acting import baseline_player, is_baseline
@@ -51,6 +57,7 @@ def check_seats(config: Config) -> None:
                 )
     if not learners(config):
         raise UserError("Every team is frozen, so nobody would learn. Use `popmarl eval` instead.")
+    require_learning(config, list(learners(config)))
 
 
 def check_together(config: Config) -> None:
@@ -60,6 +67,8 @@ def check_together(config: Config) -> None:
     _check_sizes(config)
     _check_split(config)
     _check_pbt(config)
+    _check_diversity(config)
+    _check_curriculum(config)
     if config.shaping_steps and not implements(config.env.built, Env.shaping):
         raise UserError(f"{config.env.name} has no shaped reward. Remove shaping_steps.")
     league = config.league
@@ -151,7 +160,7 @@ def _check_split(config: Config) -> None:
     for learner in learners(config).values():
         sizes.append(("num_envs", learner.num_envs))
         sizes += learner.split_sizes().items() if is_data_parallel(learner) else ()
-        if len(config.env.built.teams) > 1:
+        if len(config.env.built.teams) > 1 or config.partners:
             sizes.append(("num_envs / league.groups", learner.num_envs // groups))
     for name, size in sizes:
         if size % each:
@@ -159,6 +168,44 @@ def _check_split(config: Config) -> None:
             raise UserError(
                 f"{name} is {size}, which a member's {each} devices can't share equally. Make it "
                 f"a multiple of {each}, or set devices_per_member={fitting}."
+            )
+
+
+def _check_diversity(config: Config) -> None:
+    if not config.league.diversity:
+        return
+    if config.population < 2:
+        raise UserError(
+            "league.diversity needs members to differ from. Set population to 2 or more."
+        )
+    teams = {team.name: team for team in config.env.built.teams}
+    for name, learner in learners(config).items():
+        team, lack = teams[name], None
+        if not isinstance(team.actions, Discrete):
+            lack = "a game with Discrete actions"
+        elif not implements(learner, Learner.probabilities):
+            lack = "a learner that gives its probabilities, such as ppo"
+        elif jax.tree.leaves(jax.eval_shape(functools.partial(learner.blank_memory, team))):
+            lack = "a learner without memory, since members judge each other's steps"
+        if lack:
+            raise UserError(f"league.diversity needs {lack}. Change that, or remove it.")
+
+
+def _check_curriculum(config: Config) -> None:
+    curriculum = config.curriculum.built
+    if not curriculum.replay_share:
+        return
+    sizes = {"levels": curriculum.levels, "replay_share": curriculum.replay_share}
+    validated(Learnability, sizes, "curriculum.")
+    for learner in learners(config).values():
+        # Opponents are judged only on new levels, so each needs games of both kinds.
+        groups = config.league.groups if len(config.env.built.teams) > 1 or config.partners else 1
+        replays = replaying(curriculum, learner.num_envs).reshape(groups or 1, -1)
+        if not replays.any() or replays.all(1).any():
+            raise UserError(
+                f"With curriculum.replay_share = {curriculum.replay_share}, num_envs = "
+                f"{learner.num_envs} leaves too few games for both new levels and replays. Raise "
+                "num_envs, or set a share nearer to 0.5."
             )
 
 

@@ -14,11 +14,12 @@ from popmarl.envs.unused_options import changed_options
 from popmarl.errors import UserError
 from popmarl.field_types import Spelled, Table
 from popmarl.hyperparameters import FORMS
+from popmarl.league.partners import OWN_POOLS
 
 DEFAULT_MATCHMAKER = "pfsp"
 
-_LEARNERS = ("learner", "teams.*.learner")
-_SELECTORS = dict.fromkeys(("env", "league.matchmaking", *_LEARNERS), "name") | {
+_LEARNERS = ("learner", "teams.*.learner", "partners.learner")
+_SELECTORS = dict.fromkeys(("env", "curriculum", "league.matchmaking", *_LEARNERS), "name") | {
     f"{learner}.{part}": kind.selector for learner in _LEARNERS for part, kind in PARTS.items()
 }
 
@@ -100,6 +101,9 @@ def _surviving(old: Mapping[str, Any], new: Mapping[str, Any], path: str) -> Map
         return {key: value for key, value in old.items() if key != "heads"}
     if new.keys() & FORMS:
         return {}  # another way to spread a hyperparameter
+    if path == "partners" and "pool" in new:  # these describe the old pool
+        gone = {"size", "learner"} | ({"skill"} if str(new["pool"]) in OWN_POOLS else set())
+        return {key: value for key, value in old.items() if key not in gone}
     if path == "log" and "points" in new:
         return {key: value for key, value in old.items() if key != "every"}  # derived from points
     return old

@@ -12,12 +12,15 @@ from popmarl.config.layering import overlay_component
 from popmarl.config.registry import PARTS
 from popmarl.config.schema import CheckpointSettings, Config, LogSettings, TeamSettings, to_table
 from popmarl.config.trust import code_in
-from popmarl.envs.protocol import Env
+from popmarl.curricula.curriculum import Curriculum
+from popmarl.envs.protocol import Env, game_type_of
 from popmarl.field_types import Table
 from popmarl.hooks import unadapted
 from popmarl.hyperparameters import amounts, bounds
 from popmarl.league.league import League
+from popmarl.league.partners import OWN_POOLS, Partners
 from popmarl.league.pbt import Pbt
+from popmarl.league.solo import SoloArchive
 from popmarl.learners.protocol import Learner, Player
 from popmarl.training.acting import baseline_player, is_baseline
 from popmarl.training.league_evaluation import EvaluationSettings
@@ -37,6 +40,11 @@ class Plan:
     population_of: dict[str, str]  # the team whose population plays for this one
     twins: bool  # two teams learn, and differ only in name
     league: League | None  # a game of one team has none
+    solo: SoloArchive | None  # but has this
+    partners: Partners | None
+    partner: Player | None  # who acts for those
+    diversity: float
+    curriculum: Curriculum | None
     evaluation: EvaluationSettings
     pbt: dict[str, Pbt]  # empty if it is off
 
@@ -77,6 +85,11 @@ def make_plan(config: Config) -> Plan:
         population_of={name: _population_of(config, name) for name in names},
         twins=_are_twins(config),
         league=_league(config) if len(names) > 1 else None,
+        solo=_solo(config) if len(names) == 1 else None,
+        partners=_partners(config),
+        partner=_partner(config),
+        diversity=config.league.diversity,
+        curriculum=config.curriculum.built if config.curriculum.built.replay_share else None,
         evaluation=_evaluation(config),
         pbt={name: _pbt(config, x) for name, x in learning.items() if config.pbt.enabled},
         steps=config.steps,
@@ -154,6 +167,8 @@ def _are_twins(config: Config) -> bool:
     """
     if not len(learners(config)) == len(config.env.built.teams) == 2:
         return False
+    if config.partners or config.league.diversity:
+        return False
     first, second = config.env.built.teams
     own, other = (learner_setting(config, team.name) for team in (first, second))
     if replace(second, name=first.name) != first or own != other or is_users_code(own.name):
@@ -175,7 +190,41 @@ def _league(config: Config) -> League:
         symmetric=settings.symmetric,
         fixed=settings.fixed,
         teams=len(config.env.built.teams),
+        competitive=game_type_of(config.env.built) == "competitive",
     )
+
+
+def _solo(config: Config) -> SoloArchive:
+    league, partners = config.league, _partners(config)
+    shared = bool(league.diversity or (partners and partners.pool != "frozen"))
+    rounds = rounds_in(config, league.snapshot_every)
+    return SoloArchive(config.population, league.snapshots, rounds, holds_live=shared)
+
+
+def _partners(config: Config) -> Partners | None:
+    """A pool whose sources can't be read has no size. It is refused as the run starts."""
+    if not (settings := config.partners):
+        return None
+    league, pool = config.league, settings.pool[0]
+    own: Any = pool if pool in OWN_POOLS else None
+    return Partners(
+        team=str(settings.team),
+        seats=settings.seats or 1,
+        pool=own or "frozen",
+        slots=config.population + league.snapshots if own else settings.size or 1,
+        favours_worst=settings.draw == "worst",
+        groups=league.groups or 1,
+        decay=league.decay,
+    )
+
+
+def _partner(config: Config) -> Player | None:
+    if not (settings := config.partners):
+        return None
+    if is_baseline(settings.pool[0]):
+        return baseline_player(settings.pool[0], config.env.built)
+    built: Player = (settings.learner or learner_setting(config, str(settings.team))).built
+    return built
 
 
 def _evaluation(config: Config) -> EvaluationSettings:

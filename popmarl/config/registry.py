@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from popmarl.curricula.curriculum import Curriculum, Learnability, Plr, Random
 from popmarl.envs.classic.cartpole import CartPole
 from popmarl.envs.classic.pendulum import Pendulum
 from popmarl.envs.games.kuhn_poker import KuhnPoker
 from popmarl.envs.games.leduc_poker import LeducPoker
+from popmarl.envs.games.levers import Levers
 from popmarl.envs.games.matrix import Matrix, RockPaperScissors
 from popmarl.envs.gymnax_adapter import from_gymnax
 from popmarl.envs.hide_and_seek.courtyard import Courtyard
@@ -69,6 +71,7 @@ ENVS = Kind(
         "games/rock_paper_scissors": RockPaperScissors,
         "games/kuhn_poker": KuhnPoker,
         "games/leduc_poker": LeducPoker,
+        "games/levers": Levers,
     },
     suites={"gymnax": from_gymnax, "jaxmarl": from_jaxmarl, "pgx": from_pgx},
 )
@@ -98,9 +101,12 @@ MATCHMAKERS = Kind(
         "alphastar": AlphaStar,
     },
 )
+CURRICULA = Kind(
+    "curriculum", Curriculum, {"random": Random, "learnability": Learnability, "plr": Plr}
+)
 NETWORKS = Kind("network", Torso, {"mlp": Mlp, "conv": Conv, "entity": Entity}, selector="kind")
 OPTIMIZERS = Kind("optimizer", Transformation, {"adam": Adam, "rmsprop": RMSProp, "muon": Muon})
-KINDS = (ENVS, LEARNERS, NETWORKS, OPTIMIZERS, MATCHMAKERS)
+KINDS = (ENVS, LEARNERS, NETWORKS, OPTIMIZERS, MATCHMAKERS, CURRICULA)
 
 PARTS = {"network": NETWORKS, "optimizer": OPTIMIZERS}
 """The settings of a learner that are components themselves."""

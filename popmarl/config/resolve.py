@@ -14,8 +14,9 @@ from popmarl.config.consistency import check_seats, check_together
 from popmarl.config.derived import Derived
 from popmarl.config.layering import DEFAULT_MATCHMAKER, overlay
 from popmarl.config.make_env import build_env
+from popmarl.config.partners import StoredPool, build_partners
 from popmarl.config.plan import learner_setting, learners, round_steps, rounds_in
-from popmarl.config.registry import MATCHMAKERS
+from popmarl.config.registry import CURRICULA, MATCHMAKERS
 from popmarl.config.schema import Config, DevicesPerMember, device_count
 from popmarl.config.sources import pair_defaults
 from popmarl.config.teams import StoredLearner, build_learner, build_teams
@@ -27,22 +28,35 @@ from popmarl.runtime import cluster, compilation_cache
 from popmarl.runtime.devices import claim_cores, share_gpus
 from popmarl.runtime.sweeps import sweep_run_id
 
-_BASE = {"env": {}, "learner": "ppo", "teams": {}, "league": {"matchmaking": {}}}
+_BASE = {
+    "env": {},
+    "learner": "ppo",
+    "teams": {},
+    "league": {"matchmaking": {}},
+    "curriculum": "random",
+}
 # Half of the games are against live members, and the high power sends most of the rest there too,
 # unless a snapshot is as hard to beat. This learns as fast as plain self-play, and cycles less.
 _MATCHMAKER = {"name": DEFAULT_MATCHMAKER, "live_share": 0.5, "power": 16}
 _GROUPS = 4
 _SNAPSHOT_ROUNDS = 10
+_SINGLE_AGENTS_SNAPSHOTS = (
+    8  # which nobody plays with, and which thousands of seeds would each keep
+)
+_SNAPSHOTS_PER_SLOT = 4  # over a run of one team
 _PANELS = 20  # and selections of PBT, in a run
 
 
 def resolve(
-    *layers: Mapping[str, Any], join: bool = False, stored_learner: StoredLearner | None = None
+    *layers: Mapping[str, Any],
+    join: bool = False,
+    stored_learner: StoredLearner | None = None,
+    stored_pool: StoredPool | None = None,
 ) -> Config:
     """The settings that result from laying each table over the ones before it.
 
     Settings to train with also `join` the other processes, if they have any. New settings need
-    `stored_learner`, to look up how a frozen team was trained.
+    `stored_learner`, to look up how a frozen team was trained, and `stored_pool` for partners.
     """
     table: Table = {}
     sweeping: Table = {"log": {"wandb": "online"}} if sweep_run_id() else {}
@@ -56,7 +70,12 @@ def resolve(
     teams = build_teams(env, learner, table["teams"], stored_learner)
     if env.built.one_population and not teams.keys() - {env.built.teams[0].name}:
         league.setdefault("symmetric", True)
+    if sum(team.size for team in env.built.teams) == 1:
+        league.setdefault("snapshots", _SINGLE_AGENTS_SNAPSHOTS)
     built = {"env": env, "learner": learner, "teams": teams, "league": league}
+    built["curriculum"] = components.build(CURRICULA, table["curriculum"], "curriculum")
+    if table.get("partners") is not None:
+        built["partners"] = build_partners(env, table["partners"], stored_pool)
     config = validated(Config, table | built, "")
     check_seats(config)
     if "steps" not in table:
@@ -99,10 +118,13 @@ def _with_intervals(config: Config) -> Config:
         return Derived(-(-rounds_in(config, config.steps) // times) * steps)
 
     sizes = (learner.num_envs for learner in learners(config).values())
+    snapshot_every = Derived(_SNAPSHOT_ROUNDS * steps)
+    if len(config.env.built.teams) == 1:
+        snapshot_every = spaced(_SNAPSHOTS_PER_SLOT * league.snapshots)
     league = replace(
         league,
         groups=league.groups or Derived(math.gcd(_GROUPS, *sizes)),
-        snapshot_every=league.snapshot_every or Derived(_SNAPSHOT_ROUNDS * steps),
+        snapshot_every=league.snapshot_every or snapshot_every,
         panel_every=spaced(_PANELS) if league.panel_every is None else league.panel_every,
     )
     horizon, shaping = config.horizon or Derived(config.steps), config.shaping_steps

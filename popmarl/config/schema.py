@@ -13,11 +13,23 @@ from pydantic import BeforeValidator, Field, PlainValidator, WrapValidator
 from popmarl.config.components import Component
 from popmarl.config.derived import TABLE, Derived, keep_derived, listing
 from popmarl.errors import UserError
-from popmarl.field_types import Count, NonNegative, Real, Share, Size, Table, Whole, as_whole
+from popmarl.field_types import (
+    Count,
+    NonNegative,
+    Real,
+    Share,
+    Size,
+    Table,
+    Whole,
+    as_spelled,
+    as_whole,
+)
+from popmarl.league.partners import OWN_POOLS
 from popmarl.runtime.cluster import Distributed
+from popmarl.training.acting import BASELINES
 from popmarl.tuning import Tuning
 
-_MAX_SLOTS = 4096  # for members, and for snapshots; the payoff table grows with the square
+MAX_SLOTS = 4096  # for members, and for snapshots; the payoff table grows with the square
 _MAX_DEVICES = 4096
 _MAX_GAMES = 1 << 16
 _OPTIONAL = ("teams", "bounds")  # tables that are left out when empty
@@ -73,6 +85,17 @@ def _distinct(value: Any) -> Any:
     return names
 
 
+def _pool(value: Any) -> Any:
+    listed = value if isinstance(value, list | tuple) else [value]
+    if not listed or any(isinstance(x, bool | dict) or x == "" for x in listed):
+        raise ValueError("should be live, archive, a run, an exported file, or a list of runs")
+    return [as_spelled(str(getattr(x, "path", x)), (*OWN_POOLS, *BASELINES)) for x in listed]
+
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, int | float) else value
+
+
 def _range(value: Any) -> Any:
     if not (isinstance(value, list | tuple) and len(value) == 2):
         raise ValueError("should give its range as [low, high]")
@@ -89,7 +112,7 @@ class TeamSettings:
 @dataclass(frozen=True)
 class LeagueSettings:
     matchmaking: Component
-    snapshots: Annotated[Whole, Field(ge=2, le=_MAX_SLOTS)] = 32
+    snapshots: Annotated[Whole, Field(ge=2, le=MAX_SLOTS)] = 32
     snapshot_every: Steps | None = None
     groups: Count | None = None
     decay: Share = 0.9
@@ -98,6 +121,21 @@ class LeagueSettings:
     panel_every: StepsOrNever | None = None
     evaluation_games: Annotated[Count, Field(le=_MAX_GAMES)] = 64
     evaluation_steps: Count = 1000
+    diversity: NonNegative = 0.0
+
+
+@dataclass(frozen=True)
+class PartnerSettings:
+    pool: Annotated[tuple[Text, ...], BeforeValidator(_pool), Field(max_length=MAX_SLOTS)]
+    team: Text | None = None
+    seats: Count | None = None
+    skill: (
+        Annotated[tuple[Share, ...], BeforeValidator(_listed), Field(min_length=1, max_length=64)]
+        | None
+    ) = None
+    draw: Literal["uniform", "worst"] = "uniform"
+    learner: Component | None = None
+    size: Annotated[Whole, Field(ge=1, le=MAX_SLOTS)] | None = None
 
 
 @dataclass(frozen=True)
@@ -139,7 +177,7 @@ class Config:
     steps: Steps = 5_000_000
     horizon: Steps | None = None
     shaping_steps: StepsOrNever | None = None
-    population: Annotated[Whole, Field(ge=1, le=_MAX_SLOTS)] = 2
+    population: Annotated[Whole, Field(ge=1, le=MAX_SLOTS)] = 2
     devices: Annotated[int | str, PlainValidator(device_count)] = "auto"
     devices_per_member: DevicesPerMember = 1
     deterministic: bool = False
@@ -148,6 +186,8 @@ class Config:
     learner: Component
     teams: dict[str, TeamSettings] = field(default_factory=dict)
     league: LeagueSettings
+    partners: PartnerSettings | None = None
+    curriculum: Component
     pbt: PbtSettings = PbtSettings()
     log: LogSettings = LogSettings()
     checkpoint: CheckpointSettings = CheckpointSettings()
@@ -160,7 +200,15 @@ class Config:
         return as_toml(settings) + listed * bool(listing(settings))
 
 
-_TABLES = (Config, TeamSettings, LeagueSettings, PbtSettings, LogSettings, CheckpointSettings)
+_TABLES = (
+    Config,
+    TeamSettings,
+    LeagueSettings,
+    PartnerSettings,
+    PbtSettings,
+    LogSettings,
+    CheckpointSettings,
+)
 
 
 def as_toml(settings: Table) -> str:

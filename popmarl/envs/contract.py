@@ -3,14 +3,14 @@
 import functools
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, get_args
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from popmarl.envs.protocol import MAX_TEAMS, Env, Step
+from popmarl.envs.protocol import MAX_TEAMS, Env, GameType, Step, game_type_of
 from popmarl.envs.timing import timing_of
 from popmarl.envs.wrapper import Conformed
 from popmarl.errors import UserError
@@ -54,9 +54,15 @@ def check_teams(env: Env) -> None:
             "parts, or a popmarl.Box of float32 or float64 with one axis and finite bounds, "
             "within ±1e38",
         )
+    types = [x for x in get_args(GameType) if len(teams) > 1 or x != "competitive"]
     _require(
-        len(teams) == 1 or implements(env, Env.outcome),
-        "a game of two teams or more needs outcome(state)",
+        game_type_of(env) in types,
+        f"game_type must be {' or '.join(map(repr, types))}"
+        + ", with one team" * (len(teams) == 1),
+    )
+    _require(
+        game_type_of(env) != "competitive" or implements(env, Env.outcome),
+        "a game of two teams or more needs outcome(state), or a game_type that has no winners",
     )
 
 

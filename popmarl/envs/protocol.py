@@ -2,7 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -17,6 +17,8 @@ from popmarl.x64 import in_32_bits
 Game = TypeVar("Game", bound=type)
 ScriptedPlayer: TypeAlias = Callable[[PyTree, Array], dict[str, Array]]
 """From a state and a key, to each team's actions."""
+
+GameType: TypeAlias = Literal["competitive", "cooperative", "mixed"]
 
 MAX_TEAMS = 8
 ORDINALS = ("first", "second", "third", "fourth")  # the teams of a game that only has seats
@@ -38,12 +40,18 @@ class Step(NamedTuple):
 class Env:
     """A game for one to eight teams. `popmarl.check_env` tests an implementation.
 
-    It must have `teams`, `reset`, `observe` and `step`, and with several teams also `outcome`. The
+    It must have `teams`, `reset`, `observe` and `step`, and if teams compete also `outcome`. The
     rest is optional. A class that has these need not inherit from this one.
     """
 
     teams: tuple[Team, ...]
     """One to eight."""
+
+    game_type: GameType | None = None
+    """Whether agents' interests are opposed, shared, or some of each. Only the first has winners.
+
+    By default several teams are competitive, and a single one is cooperative.
+    """
 
     timing: Timing = Timing()
     """Promises about episodes, which let training leave out work."""
@@ -82,9 +90,9 @@ class Env:
     def outcome(self, state: PyTree) -> Any:
         """Each team's result in a finished game, by name, from 0 (a loss) to 1 (a win).
 
-        With two teams it may be one number, the first team's.
+        With two teams it may be one number, the first team's. By default it is a tie.
         """
-        raise NotImplementedError("This game has no outcome.")
+        return {team.name: jnp.float32(0.5) for team in self.teams}
 
     def statistics(self, state: PyTree) -> dict[str, Array]:
         """Scalars that describe a finished episode, from its last state. By default none."""
@@ -133,6 +141,10 @@ def rules_in_32_bits(game: Game) -> Game:
     for name in vars(game).keys() & RULES:
         setattr(game, name, in_32_bits(getattr(game, name)))
     return game
+
+
+def game_type_of(env: Env) -> GameType:
+    return env.game_type or ("competitive" if len(env.teams) > 1 else "cooperative")
 
 
 def statistic_names(env: Env) -> list[str]:

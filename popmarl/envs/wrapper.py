@@ -70,7 +70,7 @@ class Conformed(Env):
 class _Wrapped(Env):
     def __init__(self, env: Env) -> None:
         self.teams, self.timing, game = tuple(env.teams), timing_of(env), Conformed(env)
-        own = (name for name in RULES if implements(env, vars(Env)[name]))
+        own = (name for name in RULES if name == "outcome" or implements(env, vars(Env)[name]))
         rules = {name: getattr(game, name) for name in own}
         rules["observe"] = lambda state: _playable(self.teams, game.observe(state))
         vars(self).update({name: _traced_once(rule) for name, rule in rules.items()})

@@ -11,17 +11,20 @@ from pydantic import Field
 from popmarl.config.components import as_table, is_users_code, label
 from popmarl.config.make_env import load_env
 from popmarl.config.registry import ENVS
+from popmarl.config.schema import Text
 from popmarl.config.validation import validated
 from popmarl.envs.protocol import Env
 from popmarl.envs.unused_options import changed_options
 from popmarl.errors import UserError, option, unknown
 from popmarl.evaluation import exported, footage, player_spec, recording, scores
-from popmarl.evaluation.policy import Lineup, Policy, baseline_lineup, matchups
+from popmarl.evaluation.policy import Lineup, Policy, matchups
 from popmarl.evaluation.results import (
     Scores,
 )
 from popmarl.evaluation.saved_run import SavedRun
-from popmarl.field_types import Count, Whole
+from popmarl.evaluation.seating import Seating, seating
+from popmarl.evaluation.worst_levels import worst_returns
+from popmarl.field_types import Count, Share, Whole
 from popmarl.hooks import implements
 from popmarl.runtime.memory import require_host_room
 from popmarl.storage import files, player_names
@@ -36,6 +39,8 @@ class PlayOptions(TypedDict, total=False):
 
     policy: player_spec.PlayerSpec | None  # who is scored; by default the run's members, or random
     against: player_spec.PlayerSpec | None  # who plays the other team; by default the same
+    partner: player_spec.PlayerSpec | None  # who takes all but one of the scored team's seats
+    team: str | None  # the only team that `policy` plays for
     env: Mapping[str, Any]  # changes to the environment's options
     seed: int
     greedy: bool | None  # None leaves it to the learner
@@ -47,6 +52,10 @@ class RunPlayOptions(PlayOptions, total=False):
     episodes: int
 
 
+class RunScoreOptions(RunPlayOptions, total=False):
+    worst: float | None
+
+
 @dataclass(frozen=True)
 class Options:
     """The same once they are checked, with their defaults."""
@@ -54,6 +63,8 @@ class Options:
     episodes: Annotated[Count, Field(le=10_000_000)]
     policy: Any = None
     against: Any = None
+    partner: Any = None
+    team: Text | None = None
     env: dict[str, Any] = field(default_factory=dict)
     seed: Annotated[Whole, Field(ge=0, lt=2**32)] = 0
     greedy: bool | None = None
@@ -61,15 +72,30 @@ class Options:
     trust: bool = False
 
 
+@dataclass(frozen=True)
+class ScoreOptions(Options):
+    worst: Annotated[Share, Field(gt=0)] | None = None
+
+
 def evaluate(
-    target: Any, /, *, episodes: int = scores.EPISODES, **options: Unpack[PlayOptions]
+    target: Any,
+    /,
+    *,
+    episodes: int = scores.EPISODES,
+    worst: float | None = None,
+    **options: Unpack[PlayOptions],
 ) -> Scores:
-    """Scores on a run's environment, or on any other. Each member plays `episodes`."""
-    given = validated(Options, {"episodes": episodes, **options}, "")
-    env, policy, against = _participants(target, given)
-    return scores.score(
-        env, policy, against, given.episodes, given.seed, given.greedy, given.max_steps
-    )
+    """Scores on a run's environment, or on any other. Each member plays `episodes`.
+
+    With `worst`, such as 0.1, it also gives the return on that share of as many levels.
+    """
+    given = validated(ScoreOptions, {"episodes": episodes, "worst": worst, **options}, "")
+    _, seated = _participants(target, given)
+    how = (given.episodes, given.seed, given.greedy, given.max_steps)
+    result = scores.score(seated.env, seated.policy, seated.against, *how)
+    for team, mean in (worst_returns(seated, given.worst, *how) if given.worst else {}).items():
+        result["teams"][team]["worst_return"] = mean
+    return result
 
 
 def rollout(
@@ -78,7 +104,7 @@ def rollout(
     """Whole episodes, step by step."""
     given = validated(Options, {"episodes": episodes, **options}, "")
     kept, size, least = [], 0, sys.maxsize
-    for episode in _episodes(*_participants(target, given), given):
+    for episode in _episodes(_participants(target, given)[1], given):
         kept.append(episode)
         size += (own := bytes_of(episode))
         least = min(least, own)
@@ -109,7 +135,7 @@ def watch(
     given = validated(Options, {"episodes": episodes, **options}, "")
     look = validated(footage.Look, {"size": size, "speed": speed, "frames": frames}, "")
     footage.require_writable(suffix, look)
-    env, policy, against = _participants(target, given)
+    env, seated = _participants(target, given)
     if not implements(env, Env.render):
         raise UserError(
             "This game can't be drawn. Score it with `popmarl eval`, or if it is your own, give it "
@@ -119,44 +145,26 @@ def watch(
     if suffix == footage.GIF:
         most = footage.steps_in_gif(env, given.episodes, look)
         given = replace(given, max_steps=min(given.max_steps, most))
-    footage.write(env, _episodes(env, policy, against, given), given.episodes, path, look)
+    played = _episodes(seated, given)
+    if given.partner is not None:
+        played = (episode._replace(states=episode.states.game) for episode in played)
+    footage.write(env, played, given.episodes, path, look)
     return path
 
 
-def _episodes(
-    env: Env, policy: Lineup, against: Lineup | None, given: Options
-) -> Iterator[recording.Episode]:
+def _episodes(seated: Seating, given: Options) -> Iterator[recording.Episode]:
+    env, policy, against = seated
     lineups = [policy] if against is None else list(matchups(policy, against).values())
     return recording.record(env, lineups, given.episodes, given.seed, given.greedy, given.max_steps)
 
 
-def _participants(target: Any, given: Options) -> tuple[Env, Lineup, Lineup | None]:
-    """The environment, the players to score, and their opponents if those are someone else."""
+def _participants(target: Any, given: Options) -> tuple[Env, Seating]:
     env, own = open_target(target, given.env, given.trust)
-    teams = [team.name for team in env.teams]
 
     def find(named: player_spec.PlayerSpec | None) -> Lineup:
         return player_spec.find(own if named is None else named, env, given.trust)
 
-    if given.against is not None and len(teams) == 1:
-        raise UserError(
-            f"This game has one team, so there is nobody to play against. Drop {option('against')}."
-        )
-    policy = find(given.policy)
-    if given.against is None and len(policy) == len(teams):
-        return env, policy, None
-    against = find(given.against)
-    if given.against is None:  # a file has a player for only one team
-        against = baseline_lineup("random", env) | against
-    policy = {team: side for team, side in policy.items() if against.keys() - {team}}
-    if not policy:
-        raise UserError(
-            f"{option('policy')} and {option('against')} both name the {min(against)}. "
-            "Name one of each team."
-        )
-    if any(len(against.keys() | {team}) < len(teams) for team in policy):  # of three or more
-        against = baseline_lineup("random", env) | find(None) | policy | against
-    return env, policy, against
+    return env, seating(env, find, given.policy, given.against, given.partner, given.team)
 
 
 def open_target(

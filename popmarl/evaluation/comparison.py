@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -43,32 +44,40 @@ def compare(
     """Each pair of methods, given each run's win rate against each run, [run, run]."""
     compared: list[Comparison] = []
     for own, other in itertools.combinations(groups, 2):
-        table = scores[np.ix_(own, other)]
+        spread = interval(table := scores[np.ix_(own, other)])
         compared.append(
             {
                 "runs": [names[run] for run in own],
                 "against": [names[run] for run in other],
                 "win_rate": float(table.mean()),
-                "interval": _interval(table),
+                "interval": spread and np.clip(spread, 0, 1).tolist(),
             }
         )
     return compared
 
 
-def _interval(table: np.ndarray) -> list[float] | None:
-    """Both sides' seeds are samples, so the variances of their means add."""
+def interval(table: np.ndarray) -> list[float] | None:
+    """For the mean of [seed, seed]. Both sides' seeds are samples, so their variances add."""
     if min(table.shape) < 2:
         return None
+    variance = sum(table.mean(1 - axis).var(ddof=1) / table.shape[axis] for axis in (0, 1))
+    return around(table.mean(), variance, min(table.shape))
+
+
+def around(mean: float, variance: float, seeds: int) -> list[float]:
+    """Student's interval, given the variance of the mean."""
     from scipy.special import stdtrit  # slow to import, and training doesn't need it
 
-    variance = sum(table.mean(1 - axis).var(ddof=1) / table.shape[axis] for axis in (0, 1))
-    reach = stdtrit(min(table.shape) - 1, (1 + CONFIDENCE) / 2) * math.sqrt(variance)
-    return [float(np.clip(table.mean() + x, 0, 1)) for x in (-reach, reach)]
+    reach = stdtrit(seeds - 1, (1 + CONFIDENCE) / 2) * math.sqrt(variance)
+    return [float(mean - reach), float(mean + reach)]
 
 
 def method_of(settings: Table, code: Mapping[str, object]) -> Table:
     """What the runs of one method share. An object's or a closure's label hides its options."""
     table = {key: value for key, value in settings.items() if key not in _NOT_THE_METHOD}
+    if isinstance(partners := table.get("partners"), dict):  # each seed may have a pool of its own
+        pool = [re.sub(r"\bseed-\d+", "seed-N", str(who)) for who in partners.get("pool", ())]
+        table["partners"] = partners | {"pool": pool}
     return table | {name: x for name, x in code.items() if "<" in name}
 
 

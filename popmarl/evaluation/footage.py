@@ -18,6 +18,7 @@ from pydantic import Field
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError, option
 from popmarl.evaluation.recording import Episode
+from popmarl.experience import PyTree
 from popmarl.field_types import Real, Whole
 from popmarl.runtime.memory import require_host_room
 from popmarl.storage import files
@@ -148,11 +149,15 @@ def _steps_of(episode: Episode) -> int:
 def _picture(
     env: Env, episode: Episode, time: int, height: int | None, legend: bool = True
 ) -> Image.Image:
+    return still(env, take(episode.states, time), height, legend)
+
+
+def still(env: Env, state: PyTree, height: int | None, legend: bool) -> Image.Image:
     """A game that doesn't draw at that height itself has its picture scaled."""
     takes = inspect.signature(env.render).parameters
     wishes = ({"height": height} if height else {}) | ({} if legend else {"legend": False})
     options = {name: value for name, value in wishes.items() if name in takes}
-    picture = Image.fromarray(np.asarray(env.render(take(episode.states, time), **options)))
+    picture = Image.fromarray(np.asarray(env.render(state, **options)))
     if height in (None, picture.height):
         return picture
     assert height

@@ -14,16 +14,16 @@ from popmarl.config.registry import LEARNERS
 from popmarl.errors import UserError, unknown
 from popmarl.evaluation import scores
 from popmarl.evaluation.policy import Lineup, Policy
-from popmarl.evaluation.results import (
-    MemberScore,
-)
+from popmarl.evaluation.results import MemberScore, TeamScore
+from popmarl.evaluation.seating import Seating, beside
 from popmarl.field_types import Table
 from popmarl.learners.protocol import Learner, Player
 from popmarl.learners.transfer import part_of, policy_of, weights_of
 from popmarl.storage.player_names import slot_names
 from popmarl.storage.rows import shortest_float
+from popmarl.training.matching import Tables
 from popmarl.training.population import Member
-from popmarl.training.round import State
+from popmarl.training.round import State, archive_of
 from popmarl.trees import by_name, take
 
 _RANKING_SEED = 2**32 - 1  # not a seed that anyone would evaluate the winner on
@@ -49,8 +49,9 @@ class Members:
     def members(self) -> list[MemberScore]:
         """Each member's `team`, `member`, `hyperparameters` and `score`.
 
-        The score is its mean return in fresh games, against all of the other teams' members.
-        Each is cut off after 10,000 steps. A member that has diverged scores −∞.
+        The score is its mean return in fresh games, against all of the other teams' members, and
+        beside any frozen partners. Each is cut off after 10,000 steps.
+        A member that has diverged scores −∞.
         """
         return [
             {
@@ -125,18 +126,23 @@ class Members:
 
     @functools.cached_property
     def _scores(self) -> dict[str, list[float]]:
-        result = scores.score(
-            self.plan.env,
-            self._lineup,
-            None,
-            scores.EPISODES,
-            _RANKING_SEED,
-            None,
-            _RANKING_CAP,
-        )
+        def scored(seating: Seating) -> dict[str, TeamScore]:
+            return scores.score(*seating, scores.EPISODES, _RANKING_SEED, None, _RANKING_CAP)[
+                "teams"
+            ]
+
+        plan, lineup, pool = self.plan, self._lineup, self._state.pool
+        teams = scored(Seating(plan.env, lineup, None)) if plan.league or not pool else {}
+        if pool and plan.partners and plan.partner:
+            name, seats = plan.partners.team, plan.partners.seats
+            model = replace(lineup[name][0], _player=plan.partner)
+            partners = [
+                replace(model, params=take(pool.policies, x)) for x in np.flatnonzero(pool.filled)
+            ]
+            teams |= scored(beside(plan.env, name, seats, lineup[name], partners, lineup))
         return {
-            team: [-math.inf if mean is None else mean for mean in scored["members"]]
-            for team, scored in result["teams"].items()
+            team: [-math.inf if mean is None else mean for mean in own["members"]]
+            for team, own in teams.items()
         }
 
 
@@ -156,10 +162,8 @@ def lineup_of(run: Members) -> Lineup:
 
 def snapshots_of(run: Members, team: str, most: int | None = None) -> dict[str, Policy]:
     """The team's archive, oldest first; or at `most` so many, spread back from the newest."""
-    if run._state.league is None:
-        return {}
     side = list(run._lineup).index(run.plan.population_of[team])
-    archive, model = run._state.league.archives[side], run._lineup[team][0]
+    archive, model = archive_of(run._state, side), run._lineup[team][0]
     snapshots = {}
     for slot, name in slot_names(archive, run.plan.round_steps).items():
         if "@" in name:
@@ -169,6 +173,11 @@ def snapshots_of(run: Members, team: str, most: int | None = None) -> dict[str, 
     names, count = list(snapshots), len(snapshots) if most is None else min(most, len(snapshots))
     places = sorted(np.linspace(len(names) - 1, 0, count).round().astype(int))
     return {names[place]: snapshots[names[place]] for place in places}
+
+
+def earnings_of(run: Members, team: str) -> Tables:
+    """The members' tables of returns: [member]."""
+    return run._state.members[team].earnings
 
 
 def weights_in(run: Members, team: str, member: int | str) -> dict[str, Array]:

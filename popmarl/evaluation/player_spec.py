@@ -8,7 +8,7 @@ from popmarl.envs.protocol import Env
 from popmarl.errors import UserError, unknown
 from popmarl.evaluation.exported import open_policy
 from popmarl.evaluation.members import lineup_of
-from popmarl.evaluation.policy import Lineup, Policy, baseline_lineup
+from popmarl.evaluation.policy import Lineup, Policy, baseline_lineup, misfit
 from popmarl.evaluation.saved_run import SavedRun
 from popmarl.storage import player_names
 from popmarl.storage.folder import Folder
@@ -46,16 +46,22 @@ def load_policy(who: str | Path, /, *, trust: bool = False, **code: Any) -> Poli
 
 
 def find(who: PlayerSpec, env: Env, trust: bool) -> Lineup:
-    """The policies that `who` names, which must be for teams of `env`."""
+    """The policies that `who` names, by the teams of `env`.
+
+    Those of a team that the game lacks take each of its remaining teams whose spaces fit.
+    """
     who = player_names.in_game(who, env)
     lineup = baseline_lineup(str(who), env) if is_baseline(who) else _trained(who, trust)
-    names = [team.name for team in env.teams]
-    if strangers := [team for team in lineup if team not in names]:
-        raise UserError(
-            f"{who} plays for the team {strangers[0]!r}, but this game has {' and '.join(names)}. "
-            "Name players that were trained on this game."
-        )
-    return lineup
+    seated = {team.name: lineup[team.name] for team in env.teams if team.name in lineup}
+    strangers, faults = [side for name, side in lineup.items() if name not in seated], []
+    for team in env.teams if strangers else ():
+        faults += (own := [misfit(side[0], team) for side in strangers])
+        if team.name not in seated and None in own:
+            strangers.append(strangers.pop(own.index(None)))  # so that several take turns
+            seated[team.name] = strangers[-1]
+    if not seated:
+        raise UserError(f"{who} fits no team of this game. {faults[0]}")
+    return seated
 
 
 def _trained(who: PlayerSpec, trust: bool) -> Lineup:

@@ -21,7 +21,7 @@ from popmarl.learners.protocol import Player, team_for
 from popmarl.networks.torsos import Entity
 from popmarl.spaces import Box, Team, View, by_part, leading_axes, with_mask
 from popmarl.storage import files, policy_file
-from popmarl.training.acting import Seat, baseline_player
+from popmarl.training.acting import Seat, baseline_player, in_game
 from popmarl.trees import is_key, require_key, tile
 from popmarl.x64 import narrowed
 
@@ -153,8 +153,12 @@ def batches(policies: Sequence[Policy]) -> Iterator[tuple[Seat, list[int], PyTre
     """One team's policies, by player: a seat, their places, and their parameters, [policy]."""
     for places in group_equal([policy._player for policy in policies]):
         first = policies[places[0]]
-        params = jax.tree.map(lambda *x: jnp.stack(x), *(policies[p].params for p in places))
-        yield Seat(first.team, first._player), places, params
+        yield Seat(first.team, first._player), places, stacked([policies[p] for p in places])
+
+
+def stacked(policies: Sequence[Policy]) -> PyTree:
+    """The parameters of policies that share a player: [policy]."""
+    return jax.tree.map(lambda *x: jnp.stack(x), *(policy.params for policy in policies))
 
 
 def matchups(policy: Lineup, against: Lineup) -> dict[str, Lineup]:
@@ -162,16 +166,35 @@ def matchups(policy: Lineup, against: Lineup) -> dict[str, Lineup]:
     return {team: against | {team: side} for team, side in policy.items()}
 
 
-def seat(policy: Policy, team: Team, greedy: bool | None) -> Seat:
-    """Put a policy on a team of another environment, or of the one it was trained in."""
+def misfit(policy: Policy, team: Team) -> UserError | None:
+    """Why the policy can't play for that team, whose name and size don't matter."""
     was, readable = policy.team, _reads(policy, team.view)
     for what, trained, here, fits in (
         ("views of shape", _shapes(was.view), _shapes(team.view), readable),
         ("the actions", was.actions, team.actions, was.actions == team.actions),
     ):
         if not fits:
-            raise UserError(
-                f"The {team.name} were trained on {what} {trained}, but this game has {here}. "
-                "Use the env options that they were trained with."
+            whose = "this game has" if was.name == team.name else f"this game's {team.name} have"
+            return UserError(
+                f"The {was.name} were trained on {what} {trained}, but {whose} {here}. "
+                "Use the game and the env options that they were trained with."
             )
-    return Seat(team, policy._player, policy._greedy if greedy is None else greedy)
+    return None
+
+
+def players_for(team: Team, lineup: Lineup) -> Sequence[Policy]:
+    """Those of the team's own name, or else the first whose spaces fit."""
+    if team.name in lineup:
+        return lineup[team.name]
+    faults = [misfit(side[0], team) for side in lineup.values()]
+    if faults[0] and all(faults):
+        raise faults[0]
+    return list(lineup.values())[faults.index(None)]
+
+
+def seat(policy: Policy, team: Team, greedy: bool | None, env: Env | None = None) -> Seat:
+    """Put a policy on any team whose spaces fit. A script needs that team's `env`."""
+    if fault := misfit(policy, team):
+        raise fault
+    player = in_game(policy._player, env) if env else policy._player
+    return Seat(team, player, policy._greedy if greedy is None else greedy)

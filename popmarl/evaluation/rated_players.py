@@ -10,7 +10,7 @@ from popmarl.errors import UserError, option
 from popmarl.evaluation.members import lineup_of, snapshots_of
 from popmarl.evaluation.policy import Policy, baseline_lineup, is_finite
 from popmarl.evaluation.saved_run import SavedRun
-from popmarl.league.matchmaking import ranked
+from popmarl.league.matchmaking import Latest, ranked
 from popmarl.storage.folder import Folder
 from popmarl.storage.stored_settings import open_seeds
 
@@ -26,7 +26,7 @@ class RatedPlayer(NamedTuple):
 
 
 def open_runs(targets: Sequence[str | Path | SavedRun], trust: bool) -> list[SavedRun]:
-    """The runs of one game of several teams. A folder of several seeds gives them all."""
+    """The runs of one game of several agents. A folder of several seeds gives them all."""
     runs: list[SavedRun] = []
     for target in targets:
         if isinstance(target, SavedRun):
@@ -38,8 +38,8 @@ def open_runs(targets: Sequence[str | Path | SavedRun], trust: bool) -> list[Sav
             runs += [SavedRun(folder, make_plan(config)) for folder, config in seeds]
 
     for place, run in enumerate(runs):
-        if not run.plan.league:
-            raise UserError(f"{run.path} has one team, and so no league. Use `popmarl eval`.")
+        if sum(team.size for team in run.plan.env.teams) == 1:
+            raise UserError(f"{run.path} has one agent, and so no league. Use `popmarl eval`.")
         own, first = run.plan, runs[0].plan
         if own.settings["env"] != first.settings["env"] or own.env.teams != first.env.teams:
             raise UserError(
@@ -58,9 +58,8 @@ def rated_players(runs: Sequence[SavedRun], team: str, snapshots: int | None) ->
     for place, run in enumerate(runs):
         prefix = f"{run.path}:{team}" if len(runs) > 1 else team
         league = run.plan.league
-        assert league
-        counts = ranked(league.matchmaker, league.population)
-        fixed.update(league.fixed)
+        counts = ranked(league.matchmaker if league else Latest(), run.plan.population)
+        fixed.update(league.fixed if league else ())
         for number, policy in enumerate(lineup_of(run)[team]):
             name = f"{prefix}/{number}"
             found.append(RatedPlayer(name, policy, place, bool(counts[number]), number))

@@ -1,7 +1,7 @@
 """`league`: a round robin over the players of some runs, and how they rate."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias
@@ -13,9 +13,10 @@ from pydantic import Field
 
 from popmarl.config.validation import validated
 from popmarl.envs.games.tree import Solvable
-from popmarl.evaluation import comparison, round_robin
+from popmarl.envs.protocol import game_type_of
+from popmarl.evaluation import comparison, cross_play, round_robin
 from popmarl.evaluation.rated_players import MAX_PLAYERS, RatedPlayer, open_runs, rated_players
-from popmarl.evaluation.results import Ratings
+from popmarl.evaluation.results import PairOfTeams, Ratings
 from popmarl.evaluation.saved_run import SavedRun
 from popmarl.evaluation.solved import SolvedGame, equilibrium
 from popmarl.field_types import Count, Size, Whole
@@ -44,10 +45,15 @@ class Options:
 def league(
     run: str | Path | SavedRun, /, *others: str | Path | SavedRun, **options: Any
 ) -> Ratings:
-    """Win rates, Elo, the Nash mixture and α-rank, and for several runs how they compare."""
+    """Win rates, Elo, the Nash mixture and α-rank, and for several runs how they compare.
+
+    Only a competitive game has those. Any other has just its tables of returns.
+    """
     given = validated(Options, options, "")
     runs = open_runs([run, *others], given.trust)
     env, snapshots = runs[0].plan.env, given.snapshots
+    if cross_play.applies(env):
+        return cross_play.cross_play(runs, snapshots or 0, given.episodes, given.seed)
     if snapshots is None and len(runs) > 1:
         # Sampled games are costly, but exact ones are not.
         room = MAX_PLAYERS - len(BASELINES) - sum(run.plan.population for run in runs)
@@ -58,36 +64,48 @@ def league(
 
     pairs = list(itertools.combinations(range(len(teams)), 2))
     solved = SolvedGame(env, policies) if isinstance(env, Solvable) else None
-    outcomes = {
-        pair: solved.outcomes(pair)[..., None]
+    played = {
+        pair: round_robin.Table(solved.outcomes(pair)[..., None], solved.returns(pair))
         if solved
-        else round_robin.outcomes(env, policies, pair, given.episodes, given.seed)
+        else round_robin.play(env, policies, pair, given.episodes, given.seed)
         for pair in pairs
     }
-    tables = {pair: x.mean(-1, dtype=np.float64) for pair, x in outcomes.items()}
-    counts, games = list(map(len, sides)), _EXACT_GAMES if solved else given.episodes
-    ratings, intervals = _elo(outcomes, counts, games, given.seed)
 
-    def by_team(values: Sequence[Any]) -> dict[str, Any]:
+    def by_team(values: Iterable[Any]) -> dict[str, Any]:
         return {team: np.asarray(x).tolist() for team, x in zip(teams, values, strict=True)}
 
+    listed: list[PairOfTeams] = [
+        {
+            "teams": [teams[x] for x in pair],
+            "team_returns": by_team(np.moveaxis(own.returns, -1, 0)),
+        }
+        for pair, own in played.items()
+    ]
     result: Ratings = {
+        "game_type": game_type_of(env),
         "episodes": None if solved else given.episodes,
         "players": by_team([[player.name for player in side] for side in sides]),
-        "win_rates": tables[0, 1].tolist(),
-        "elo": by_team(np.split(ratings, np.cumsum(counts[:-1]))),
-        "elo_intervals": by_team(np.split(intervals, np.cumsum(counts[:-1]))),
+        "team_returns": listed[0]["team_returns"],
     }
+    if len(teams) > 2:
+        result["pairs"] = listed
+    if result["game_type"] != "competitive":
+        return result
+
+    outcomes = {pair: table.outcomes for pair, table in played.items()}
+    tables = {pair: x.mean(-1, dtype=np.float64) for pair, x in outcomes.items()}
+    for entry, table in zip(listed, tables.values(), strict=True):
+        entry["win_rates"] = table.tolist()
+    counts, games = list(map(len, sides)), _EXACT_GAMES if solved else given.episodes
+    ratings, intervals = _elo(outcomes, counts, games, given.seed)
+    result["win_rates"] = listed[0]["win_rates"]
+    result["elo"] = by_team(np.split(ratings, np.cumsum(counts[:-1])))
+    result["elo_intervals"] = by_team(np.split(intervals, np.cumsum(counts[:-1])))
     if solved or len(teams) == 2:
         mixture = solved.mixture() if solved else equilibrium(tables[0, 1])
         result["mixture"] = by_team(mixture)
     if len(teams) == 2:
         result["alpha_rank"] = by_team(alpha_rank(tables[0, 1]))
-    else:
-        result["pairs"] = [
-            {"teams": [teams[side] for side in pair], "win_rates": table.tolist()}
-            for pair, table in tables.items()
-        ]
     if solved:
         result = {**result, **solved.ratings(mixture, _members(sides))}
     if len(runs) > 1:

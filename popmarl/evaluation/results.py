@@ -1,4 +1,4 @@
-"""What evaluations give. `docs/runs.md` and `docs/ratings.md` describe the keys."""
+"""What evaluations give. `docs/runs.md`, `ratings.md` and `partners.md` describe the keys."""
 
 from typing import NotRequired, TypeAlias, TypedDict
 
@@ -11,6 +11,7 @@ class TeamScore(TypedDict):
     members: list[float | None]  # each one's mean return, or None if it has diverged
     member_std: float
     episode_std: float
+    worst_return: NotRequired[float]  # on the worst share of levels, if that was asked for
     stats: dict[str, float]
 
 
@@ -41,9 +42,52 @@ class Comparison(TypedDict):
     interval: list[float] | None
 
 
+class MethodPlay(TypedDict):
+    """One method's members with each other. Intervals are over seeds."""
+
+    runs: list[str]
+    self_play: float
+    self_play_interval: list[float] | None
+    cross_play: float | None
+    cross_play_interval: list[float] | None
+
+
+class Together(TypedDict):
+    """One method's members with another's, in both orders."""
+
+    runs: list[str]
+    partners: list[str]
+    return_mean: float
+    interval: list[float] | None
+
+
 class PairOfTeams(TypedDict):
     teams: list[str]
-    win_rates: list[list[float]]
+    win_rates: NotRequired[list[list[float]]]
+    team_returns: dict[str, list[list[float]]]
+
+
+class CrossPlay(TypedDict, total=False):
+    """For a cooperative game, or a game of one team."""
+
+    returns: list[list[float]]
+    self_play: float
+    cross_play: float | None  # None with one member
+    methods: list[MethodPlay]  # this and the next need several runs
+    together: list[Together]
+
+
+class Contest(TypedDict, total=False):
+    """For any other game. Only a competitive one has more than the first two."""
+
+    team_returns: dict[str, list[list[float]]]  # with the first team on the rows, and the second
+    pairs: list[PairOfTeams]  # with more than two teams
+    win_rates: list[list[float]]  # of the first team against the second
+    elo: dict[str, list[float]]
+    elo_intervals: dict[str, list[list[float]]]
+    mixture: dict[str, list[float]]  # with two teams, or in a solved game
+    alpha_rank: dict[str, list[float]]  # with two teams
+    comparisons: list[Comparison]
 
 
 class ExactRatings(TypedDict, total=False):
@@ -57,18 +101,12 @@ class ExactRatings(TypedDict, total=False):
     nash_conv_by_run: dict[str, float]
 
 
-class Ratings(ExactRatings):
+class Ratings(CrossPlay, Contest, ExactRatings):
     """From `Run.league`. Dictionaries are by team, and their lists by player."""
 
+    game_type: str
     episodes: int | None
     players: dict[str, list[str]]
-    win_rates: list[list[float]]  # of the first team against the second
-    pairs: NotRequired[list[PairOfTeams]]  # with more than two teams
-    elo: dict[str, list[float]]
-    elo_intervals: dict[str, list[list[float]]]
-    mixture: NotRequired[dict[str, list[float]]]  # with two teams, or in a solved game
-    alpha_rank: NotRequired[dict[str, list[float]]]  # with two teams
-    comparisons: NotRequired[list[Comparison]]
 
 
 class BestResponse(TypedDict):

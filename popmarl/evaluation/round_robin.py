@@ -1,53 +1,73 @@
-"""Every player of one team against every player of another, in fresh games."""
+"""Every player of one team against every player of another, or with them, in fresh games."""
 
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from popmarl.batching import map_batches
 from popmarl.envs.protocol import Env
 from popmarl.envs.wrapper import wrap_for_training
-from popmarl.evaluation.policy import Policy, batches
+from popmarl.evaluation.policy import Policy, group_equal, seat, stacked
 from popmarl.evaluation.scores import STEP_CAP
 from popmarl.experience import PyTree
 from popmarl.league.payoff import against
-from popmarl.training.acting import Seat
 from popmarl.training.match import Match
-from popmarl.trees import take
 
 
-def outcomes(
-    env: Env, sides: Sequence[Sequence[Policy]], pair: tuple[int, int], episodes: int, seed: int
-) -> np.ndarray:
-    """Of the first team of the `pair` against the second: [row, column, episode].
+class Table(NamedTuple):
+    outcomes: np.ndarray  # [row, column, episode] of the rows' team against the columns' first
+    returns: np.ndarray  # [row, column, team] the means
+
+
+def play(
+    env: Env,
+    sides: Sequence[Sequence[Policy]],
+    seats: Sequence[int],
+    episodes: int,
+    seed: int,
+    winners: bool = True,
+) -> Table:
+    """`seats` are the rows' team, and then the teams that each column's players take together.
 
     Any further team is played by its first policy. Every pair plays the same episodes, so that
-    equal players get equal results.
+    equal players get equal results. Without `winners`, the outcomes mean nothing.
     """
-    env = wrap_for_training(env)
-    keys = jax.random.split(jax.random.key(seed), episodes)
-    rows, columns = (sides[side] for side in pair)
-    found = np.zeros((len(rows), len(columns), episodes), np.float32)
-    seats = [Seat(side[0].team, side[0]._player) for side in sides]
-    seated = [side[0].params for side in sides]
-    for first, row_places, row_params in batches(rows):
-        for second, places, params in batches(columns):
-            seats[pair[0]], seats[pair[1]] = first, second
-            play = jax.jit(functools.partial(_against_all, Match(env, tuple(seats)), pair))
-            for index, row in enumerate(row_places):
-                seated[pair[0]] = take(row_params, index)
-                found[row, places] = play(seated, (params, np.array(places)), keys)
-    return found
+    wrapped, keys = wrap_for_training(env), jax.random.split(jax.random.key(seed), episodes)
+    (own, *others), rows = seats, sides[seats[0]]
+    columns = list(zip(*(sides[side] for side in others), strict=True))
+    table = Table(
+        np.zeros((len(rows), len(columns), episodes if winners else 1), np.float32),
+        np.zeros((len(rows), len(columns), len(sides)), np.float32),
+    )
+    seated = [side[0] for side in sides]
+    for places in group_equal([[x._player for x in column] for column in columns]):
+        params = {side: stacked([sides[side][x] for x in places]) for side in others}
+        for row_places in group_equal([policy._player for policy in rows]):
+            for side in seats:
+                seated[side] = sides[side][(row_places if side == own else places)[0]]
+            players = tuple(
+                seat(x, team, None, env) for x, team in zip(seated, env.teams, strict=True)
+            )
+            pair = (own, others[0]) if winners else None
+            meet = jax.jit(functools.partial(_with_all, Match(wrapped, players), pair))
+            for row in row_places:
+                seated[own] = rows[row]
+                found = meet([x.params for x in seated], (params, np.array(places)), keys)
+                table.outcomes[row, places], table.returns[row, places] = found
+    return table
 
 
-def _against_all(
-    match: Match, pair: tuple[int, int], seated: list[PyTree], columns: PyTree, keys: Array
-) -> Array:
-    def meet(column: PyTree) -> Array:
-        policies = [column[0] if side == pair[1] else x for side, x in enumerate(seated)]
-        return against(match.outcomes(match.play(policies, keys, STEP_CAP)), len(seated), *pair)
+def _with_all(
+    match: Match, pair: tuple[int, int] | None, seated: list[PyTree], columns: PyTree, keys: Array
+) -> tuple[Array, Array]:
+    def meet(column: PyTree) -> tuple[Array, Array]:
+        games = match.play([column[0].get(n, x) for n, x in enumerate(seated)], keys, STEP_CAP)
+        returns = jnp.stack([games.returns[x.team.name].mean() for x in match.seats])
+        return against(match.outcomes(games), len(seated), *pair) if pair else jnp.zeros(1), returns
 
     return map_batches(meet, columns, len(keys) * match.seats[0].team.size)

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -14,7 +13,7 @@ from popmarl.batching import map_batches
 from popmarl.envs.protocol import Env
 from popmarl.envs.wrapper import wrap_for_training
 from popmarl.errors import UserError, option
-from popmarl.evaluation.policy import Lineup, is_finite, matchups, seat
+from popmarl.evaluation.policy import Lineup, is_finite, matchups, seat, stacked
 from popmarl.evaluation.results import (
     Scores,
     TeamScore,
@@ -98,7 +97,8 @@ def _without_diverged(lineup: Lineup) -> Lineup:
 
 def make_match(env: Env, lineup: Lineup, greedy: bool | None) -> Match:
     return Match(
-        wrap_for_training(env), [seat(lineup[team.name][0], team, greedy) for team in env.teams]
+        wrap_for_training(env),
+        [seat(lineup[team.name][0], team, greedy, env) for team in env.teams],
     )
 
 
@@ -127,28 +127,28 @@ def _play(
     figures = jax.eval_shape(lambda: match.env.statistics(match.env.reset(jax.random.key(0))))
     each = _BYTES_PER_TEAM * len(names) + bytes_of(figures)
     require_host_room(2 * total * each, f"The scores of {total:,} episodes", option("episodes"))
-    stacked = [jax.tree.map(lambda *x: jnp.stack(x), *(p.params for p in lineup[n])) for n in names]
+    params = [stacked(lineup[name]) for name in names]
     tables = [  # who plays at each, and how many of its episodes count
         ([member if name == subject else rival % len(lineup[name]) for name in names], count - done)
         for member, rival, count in _pairings(len(lineup[subject]), rivals, episodes)
         for done in range(0, count, batch)
     ]
 
-    def play(stacked: list[PyTree], who: Array, number: Array) -> PyTree:
+    def play(params: list[PyTree], who: Array, number: Array) -> PyTree:
         keys = jax.random.split(jax.random.fold_in(jax.random.key(seed), number), batch)
-        games = match.play([take(side, who[i]) for i, side in enumerate(stacked)], keys, cap)
+        games = match.play([take(side, who[i]) for i, side in enumerate(params)], keys, cap)
         stats = {"episode_length": games.length, **jax.vmap(match.env.statistics)(games.state)}
         return games.returns, stats, ~games.over
 
     @jax.jit
-    def play_all(stacked: list[PyTree], seated: PyTree) -> PyTree:
-        return map_batches(lambda table: play(stacked, *table), seated, batch)
+    def play_all(params: list[PyTree], seated: PyTree) -> PyTree:
+        return map_batches(lambda table: play(params, *table), seated, batch)
 
     at_once = min(len(tables), _MAX_TABLES, _MAX_GAMES // batch) if for_gpu() else 1
     seated, parts = np.array([who for who, _ in tables]), []
     for first in range(0, len(tables), at_once):
         numbers = np.minimum(first + np.arange(at_once), len(tables) - 1)
-        results = jax.device_get(play_all(stacked, (seated[numbers], numbers)))
+        results = jax.device_get(play_all(params, (seated[numbers], numbers)))
         for place, (who, count) in enumerate(tables[first : first + at_once]):
             members = {name: np.full(batch, x) for name, x in zip(names, who, strict=True)}
             parts.append(take(_Episodes(members, *take(results, place)), slice(count)))

@@ -46,10 +46,17 @@ class SolvedGame:
 
     def outcomes(self, pair: tuple[int, int]) -> np.ndarray:
         """Of one team's players against another's. A further team is played by its first."""
+        outcomes = against(self.tree.endings.outcomes, len(self.plans), *pair)  # type: ignore[arg-type]
+        return self._expected(np.asarray(outcomes), pair)
+
+    def returns(self, pair: tuple[int, int]) -> np.ndarray:
+        """In the same games: [row, column, team]."""
+        return np.stack([self._expected(x, pair) for x in self.tree.endings.returns.T], -1)
+
+    def _expected(self, results: np.ndarray, pair: tuple[int, int]) -> np.ndarray:
         from scipy import sparse  # slow to import, and training doesn't need it
 
         endings, (rows, columns) = self.tree.endings, (self.plans[side] for side in pair)
-        results = np.asarray(against(endings.outcomes, len(self.plans), *pair))  # type: ignore[arg-type]
         results = results * self.tree.reach([side[0] for side in self.plans], without=pair)
         shape = (rows.shape[1], columns.shape[1])
         by_moves = sparse.coo_array((results, tuple(endings.moves[:, pair].T)), shape).tocsr()

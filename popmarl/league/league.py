@@ -12,7 +12,16 @@ from jax import Array
 from popmarl.errors import UserError
 from popmarl.experience import PyTree
 from popmarl.hooks import implements
-from popmarl.league.archive import Archive, next_slot, open_archive, refresh, snapshot
+from popmarl.league.archive import (
+    Archive,
+    Opponent,
+    by_slot,
+    next_slot,
+    open_archive,
+    refresh,
+    snapshot,
+)
+from popmarl.league.earnings import Earnings
 from popmarl.league.ladder import Ladder, empty_ladder
 from popmarl.league.matchmaking import Candidates, Matchmaker, ranked
 from popmarl.league.payoff import Payoff, decayed, empty_payoff, forget
@@ -26,14 +35,6 @@ class LeagueState(NamedTuple):
     new_wins: Array  # [side, member, rival × slot] in the last round
     last_snapshot: Array  # [side, member] the round after which it was taken, or it began anew
     ladder: Ladder  # which only the logs read
-
-
-class Opponent(NamedTuple):
-    """A copy of a slot's policy, which stays as it is when the slot changes."""
-
-    policy: PyTree
-    slot: Array  # past the last slot for a fixed opponent, which needs no policy
-    born: Array  # tells this snapshot from a later one in the same slot
 
 
 class Snapshots(NamedTuple):
@@ -76,6 +77,7 @@ class League:
     symmetric: bool = False
     fixed: tuple[str, ...] = ()  # the players that have the last groups to themselves
     teams: int = 2
+    competitive: bool = True  # if not, members go by their own returns, and nobody is rated
 
     @property
     def slots(self) -> int:
@@ -147,10 +149,14 @@ class League:
         now: Array,
         key: Array,
         rival: int = 0,
+        earnings: Earnings | None = None,
     ) -> tuple[Opponent, PyTree]:
         """One member's opponents from one rival, [group], and its matchmaker's new state."""
         rivals, fixed = self.archive(state, self.side_of(side, rival)), len(self.fixed)
-        weighed = self.matchmaker.weigh(matching, self.candidates(state, side, member, now, rival))
+        candidates = self.candidates(state, side, member, now, rival)
+        if earnings:
+            candidates = candidates._replace(win_rate=earnings.as_win_rates(rivals))
+        weighed = self.matchmaker.weigh(matching, candidates)
         if not (isinstance(weighed, tuple) and len(weighed) == 2):
             raise UserError("The matchmaker's weigh must give a pair. Return (weights, state).")
         weights, matching = weighed
@@ -164,14 +170,9 @@ class League:
     def results_by_slot(
         self, state: LeagueState, side: int, met: Opponent, results: Payoff, rival: int = 0
     ) -> Payoff:
-        """One member's results by opponent, as a row of the table, [rival slot].
-
-        A result against a fixed opponent, or a snapshot that has since been overwritten, has no
-        place there, and is dropped.
-        """
-        still_there = self.archive(state, self.side_of(side, rival)).born[met.slot] == met.born
-        row = jnp.zeros(self.slots).at[met.slot]
-        return Payoff(*(row.add(jnp.where(still_there, x, 0.0), mode="drop") for x in results))
+        """One member's results by opponent, as a row of the table, [rival slot]."""
+        rivals = self.archive(state, self.side_of(side, rival))
+        return Payoff(*(by_slot(rivals, met, x) for x in results))
 
     def record(self, payoff: Payoff, games: Payoff) -> Payoff:
         """Add a whole table of games, in the blocks of `payoff`."""
@@ -211,7 +212,8 @@ class League:
         keys = jax.random.split(key, self.sides)
         chosen = [self._choose(state, side, now, keys[side]) for side in range(self.sides)]
         for side, (taken, member, slot, _) in enumerate(chosen):
-            archives[side] = snapshot(archives[side], member, slot, now, taken)
+            policy = take(archives[side].policies, member)
+            archives[side] = snapshot(archives[side], policy, member, slot, now, taken)
             payoff = self.forget(payoff, side, taken & (jnp.arange(self.slots) == slot))
             last = last.at[side, member].max(jnp.where(taken, now, 0))
         state = state._replace(archives=tuple(archives), payoff=payoff, last_snapshot=last)

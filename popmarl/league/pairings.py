@@ -47,7 +47,7 @@ class Standings(NamedTuple):
     held: Array  # one bool: whether the panel met in this round. If not, the rest means nothing.
     score: Array  # the mean return against the panellists that were drawn
     against_random: Array
-    elo: Array  # above the first side's first snapshot
+    elo: Array | None  # above the first side's first snapshot. None unless the teams compete.
 
 
 def unmet(league: League, state: LeagueState) -> Pairings:
@@ -138,7 +138,8 @@ def as_table(league: League, pairs: Pairings, results: Results, games: int) -> P
 
 
 def no_standings(league: League) -> Standings:
-    return Standings(jnp.bool(False), *jnp.zeros((3, league.sides, league.population), jnp.float32))
+    zeros = jnp.zeros((league.sides, league.population), jnp.float32)
+    return Standings(jnp.bool(False), zeros, zeros, zeros if league.competitive else None)
 
 
 def climbed(
@@ -156,4 +157,5 @@ def standings(league: League, state: LeagueState, results: Results, held: Array)
     above = elo.POINTS * state.ladder.skill[:, : league.population]
     finite = jnp.stack([archive.filled[: league.population] for archive in state.archives])
     figures = (own[..., _STEADY:].mean(-1), own[..., 0], above)
-    return Standings(held, *(jnp.where(finite, x, jnp.nan) for x in figures))
+    score, against_random, above = (jnp.where(finite, x, jnp.nan) for x in figures)
+    return Standings(held, score, against_random, above if league.competitive else None)

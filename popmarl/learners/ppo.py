@@ -61,7 +61,7 @@ from popmarl.hyperparameters import Hyperparameters, HyperSpec, per_member
 from popmarl.learners import schedules
 from popmarl.learners.optimizers import Adam, Optimizer, TrainState, clip_by_global_norm
 from popmarl.learners.passes import next_values, sum_over_time, values_over_time, without_idle_start
-from popmarl.learners.protocol import DataParallelLearner
+from popmarl.learners.protocol import VALUE_ERRORS, DataParallelLearner
 from popmarl.learners.running_stats import RunningMeanStd, discounted_sums, moments_of, normalised
 from popmarl.loops import recurrence, scan
 from popmarl.networks.heads import Actor, Network
@@ -103,6 +103,7 @@ class Batch(NamedTuple):
     value_target: Array
     last: Array
     valid: Array
+    value_error: PyTree = None  # the advantage before it was standardised, for a curriculum
 
 
 @dataclass(frozen=True)
@@ -277,6 +278,7 @@ class PPO(DataParallelLearner):
             value_target=advantage + value,
             last=steps.last,
             valid=steps.valid,
+            value_error=advantage,
         )
 
     def update(
@@ -331,7 +333,8 @@ class PPO(DataParallelLearner):
             seen = batch.observation
             views = {"view": seen.view, "critic_view": self.critic_view(seen)}
             state = update_moments(state, views, after(counts, batch.valid))
-        return state, {name: x.sum() / counts.sum() for name, x in totals.items()}
+        means = {name: x.sum() / counts.sum() for name, x in totals.items()}
+        return state, means | {VALUE_ERRORS: batch.value_error}
 
 
 def update_moments(state: State, values: dict[str, PyTree], valid: Array) -> State:

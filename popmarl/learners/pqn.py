@@ -43,7 +43,7 @@ from popmarl.hyperparameters import Hyperparameters, HyperSpec, per_member
 from popmarl.learners import schedules
 from popmarl.learners.optimizers import Adam, Optimizer, TrainState, clip_by_global_norm
 from popmarl.learners.passes import at_next, next_values
-from popmarl.learners.protocol import DataParallelLearner
+from popmarl.learners.protocol import VALUE_ERRORS, DataParallelLearner
 from popmarl.loops import recurrence, scan
 from popmarl.networks.distributions import best_action, epsilon_greedy, of_action, without_illegal
 from popmarl.networks.heads import RecurrentNetwork
@@ -222,7 +222,8 @@ class PQN(DataParallelLearner):
 
         epsilon = schedules.epsilon(self.epsilon_steps, hyper, clock)
         means = {name: x.sum() / counts.sum() for name, x in sums.items()}
-        return State(weights, epsilon), means | {"epsilon": epsilon}
+        errors = batch.target - trajectory.notes  # beside the largest Q, for a curriculum
+        return State(weights, epsilon), means | {"epsilon": epsilon, VALUE_ERRORS: errors}
 
 
 def lambda_returns(

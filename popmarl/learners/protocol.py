@@ -12,6 +12,8 @@ from popmarl.hyperparameters import Hyperparameters, HyperSpec, declared
 from popmarl.joint_actions import joint_team
 from popmarl.spaces import Actions, Box, Discrete, MultiDiscrete, Team
 
+VALUE_ERRORS = "value_errors"
+
 
 class Player:
     """Turns a policy, the arrays needed to act, into actions."""
@@ -112,7 +114,11 @@ class Learner(Player):
         clock: Clock,
         key: Array,
     ) -> tuple[PyTree, dict[str, Array]]:
-        """The new state, and scalar diagnostics, in which NaN stands for no data."""
+        """The new state, and scalar diagnostics, in which NaN stands for no data.
+
+        For `curriculum=plr` it may add "value_errors", [time, env, agent]: by how much each
+        transition's return, as it estimates that, differs from the value that it expected.
+        """
 
 
 class DataParallelLearner(Learner):

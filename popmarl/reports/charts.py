@@ -3,7 +3,7 @@
 import base64
 import io
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import matplotlib
@@ -97,6 +97,11 @@ def colour(index: int, count: int) -> str:
 def shade(win_rate: float) -> str:
     """Pale enough for dark text: blue for a win, and red for a loss."""
     return to_hex(matplotlib.colormaps["RdBu"](0.2 + 0.6 * win_rate))
+
+
+def depth(share: float) -> str:
+    """As pale, from white for the least to blue for the most."""
+    return to_hex(matplotlib.colormaps["Blues"](0.6 * share))
 
 
 def embedded(data: bytes, kind: str) -> str:
@@ -205,24 +210,26 @@ def lineage(title: str, copies: Sequence[Event], population: int, steps: int) ->
     return Chart(title, draw, [], "", sheet)
 
 
-def win_rates(
-    teams: Sequence[str],
-    rows: Sequence[str],
+def heat_map(
+    title: str,
+    sides: Sequence[str],
+    rows: Mapping[str, Sequence[tuple[str, str]]],
     columns: Sequence[str],
-    rates: np.ndarray,
     sheet: Sheet,
 ) -> Chart:
-    """The page shows this as a table. Here it is a picture, to be saved."""
+    """Each row has its cells' text and colour. The page shows a table, and this can be saved."""
+    size = min(7.0, 100 / len(columns))  # points
 
     def draw(axes: Any) -> None:
-        axes.imshow([[to_rgb(shade(rate)) for rate in row] for row in rates.tolist()])
-        for (row, column), rate in np.ndenumerate(rates):
-            axes.text(column, row, f"{100 * rate:.0f}", ha="center", va="center", size="x-small")
+        axes.imshow([[to_rgb(tint) for _, tint in cells] for cells in rows.values()])
+        for row, cells in enumerate(rows.values()):
+            for column, (text, _) in enumerate(cells):
+                axes.text(column, row, text, ha="center", va="center", size=size)
         axes.set_xticks(range(len(columns)), columns, rotation=90, size="x-small")
-        axes.set_yticks(range(len(rows)), rows, size="x-small")
-        axes.set(ylabel=_printable(teams[0]), xlabel=_printable(teams[1]))
+        axes.set_yticks(range(len(rows)), list(rows), size="x-small")
+        axes.set(ylabel=_printable(sides[0]), xlabel=_printable(sides[1]))
 
-    return Chart(f"Win rates of {teams[0]}, in percent", draw, [], "", sheet, (5, 5))
+    return Chart(title, draw, [], "", sheet, (5, 5))
 
 
 def _keyed(line: Line, diverged: int, seeds: int = 0) -> tuple[str, str]:

@@ -5,8 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from popmarl.evaluation import comparison, ratings
+from popmarl.envs.protocol import game_type_of
+from popmarl.evaluation import comparison, cross_play, ratings
 from popmarl.reports import captions, charts
+from popmarl.reports.heat_maps import episodes_for
 from popmarl.reports.one_run import Context, attempt
 from popmarl.reports.run_logs import RunLogs, is_against_fixed, is_score
 from popmarl.reports.samples import Samples
@@ -58,6 +60,7 @@ def describe(by_group: Sequence[Sequence[RunLogs]]) -> Context:
         "sweeps": [(group.label, sweeps(group.runs)) for group in groups],
         "finals": finals,
         "charts": drawn,
+        "cross_play": attempt(lambda: _cross_play(groups)),
         "duels": attempt(lambda: _duels(groups)),
     }
 
@@ -110,9 +113,35 @@ def _pooling(team: str, found: Sequence[tuple[Group, Samples]]) -> str:
     return captions.pooling(name for x, _ in found for name in swept_values(x.runs, team))
 
 
+def _cross_play(groups: Sequence[Group]) -> list[Context]:
+    if not cross_play.applies(groups[0].runs[0].run.plan.env):
+        return []
+    runs = [logs.run for group in groups for logs in group.runs]
+    labels = {str(group.runs[0].folder.path): group.label for group in groups}
+    players = sum(run.plan.population for run in runs)
+    found, rows = ratings.league(*runs, episodes=episodes_for(players)), []
+
+    def label(folders: list[str]) -> str:
+        return labels.get(folders[0], folders[0])
+
+    def add(
+        own: list[str], partners: str, value: float | None, interval: list[float] | None
+    ) -> None:
+        low, high = interval or (None, None)
+        row = {"group": label(own), "partners": partners, "value": value, "low": low, "high": high}
+        rows.extend([row | {"band": captions.INTERVAL if interval else None}] * (value is not None))
+
+    for x in found["methods"]:
+        add(x["runs"], "themselves", x["self_play"], x["self_play_interval"])
+        add(x["runs"], "each other", x["cross_play"], x["cross_play_interval"])
+    for pair in found["together"]:
+        add(pair["runs"], label(pair["partners"]), pair["return_mean"], pair["interval"])
+    return rows
+
+
 def _duels(groups: Sequence[Group]) -> list[Context]:
     """Each pair of groups in fresh games."""
-    if len(groups) == 1 or not groups[0].runs[0].run.plan.league:
+    if len(groups) == 1 or game_type_of(groups[0].runs[0].run.plan.env) != "competitive":
         return []
     runs = [logs.run for group in groups for logs in group.runs]
     labels = {str(group.runs[0].folder.path): group.label for group in groups}

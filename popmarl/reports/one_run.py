@@ -10,12 +10,12 @@ import tomli_w
 
 from popmarl.envs.protocol import Env
 from popmarl.errors import UserError
-from popmarl.evaluation import api, round_robin
-from popmarl.evaluation.members import lineup_of, snapshots_of
-from popmarl.evaluation.policy import Policy, is_finite
+from popmarl.evaluation import api
 from popmarl.hooks import implements
 from popmarl.reports import captions, charts
 from popmarl.reports.estimates import of_members
+from popmarl.reports.heat_maps import heat_maps
+from popmarl.reports.replayed import replayed_levels
 from popmarl.reports.run_logs import Curve, RunLogs, is_against_fixed
 from popmarl.reports.samples import thinned
 from popmarl.reports.sweeps import swept_values
@@ -24,10 +24,8 @@ from popmarl.storage.rows import Event, measure_of
 Context: TypeAlias = dict[str, Any]
 """What a part of `page.html` is filled in from."""
 
-EPISODES = 64  # for each cell of the heat map
-_SNAPSHOTS, _MEMBERS = 10, 4  # of each team in the heat map
 _LISTED_MEMBERS = 128  # of each team in the page. Its sheet has them all.
-_RETURNS = ("episode_return", "episode_length")
+_RETURNS = ("episode_return", "replay_return", "episode_length")
 
 
 def describe(logs: RunLogs) -> Context:
@@ -52,7 +50,8 @@ def describe(logs: RunLogs) -> Context:
         "perturbed": [x for x in logs.about["hyperparameters"] if logs.has_pbt and x in names],
         "lineage": _lineage(logs),
         "members": [_members(logs, team) for team, own in logs.curves.items() if own],
-        "win_rates": attempt(lambda: _win_rates(logs)),
+        "heat_maps": attempt(lambda: heat_maps(logs.run)),
+        "levels": attempt(lambda: replayed_levels(logs)),
         "replay": attempt(lambda: _replay(logs)),
         "settings": tomli_w.dumps(logs.settings),
     }
@@ -109,38 +108,6 @@ def _members(logs: RunLogs, team: str) -> Context:
     ]
     rows = sheet[:_LISTED_MEMBERS]
     return {"team": team, "measure": measure, "names": names, "rows": rows, "sheet": sheet}
-
-
-def _win_rates(logs: RunLogs) -> list[Context]:
-    """Of the first team against each of the others."""
-    teams = [team.name for team in logs.run.plan.env.teams]
-    if len(teams) == 1:
-        return []
-    players = {team: _some_players(logs, team) for team in teams}
-    return [_heat_map(logs.run.plan.env, players, other) for other in range(1, len(teams))]
-
-
-def _heat_map(env: Env, players: Mapping[str, Mapping[str, Policy]], other: int) -> Context:
-    teams = [list(players)[side] for side in (0, other)]
-    first, second = (players[team] for team in teams)
-    # A further team is played by its last player, which is a member.
-    sides = [[*own.values()][0 if team in teams else -1 :] for team, own in players.items()]
-    table = round_robin.outcomes(env, sides, (0, other), EPISODES, seed=0)
-    cells = [[(rate, charts.shade(rate)) for rate in row] for row in table.mean(-1).tolist()]
-    rows = dict(zip(first, cells, strict=True))
-    sheet = [
-        {"player": player, "opponent": opponent, "win_rate": rate, "episodes": EPISODES}
-        for player, row in rows.items()
-        for opponent, (rate, _) in zip(second, row, strict=True)
-    ]
-    chart = charts.win_rates(teams, list(first), list(second), table.mean(-1), sheet)
-    return {"teams": teams, "columns": list(second), "rows": rows, "sheet": sheet, "chart": chart}
-
-
-def _some_players(logs: RunLogs, team: str) -> dict[str, Policy]:
-    """A spread of snapshots from the oldest, and then the first members."""
-    members = [(str(n), x) for n, x in enumerate(lineup_of(logs.run)[team]) if is_finite(x)]
-    return snapshots_of(logs.run, team, _SNAPSHOTS) | dict(members[:_MEMBERS])
 
 
 def _replay(logs: RunLogs) -> str | None:

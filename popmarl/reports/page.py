@@ -45,7 +45,6 @@ def report(
         runs=[one_run.describe(group[0]) for group in grouped],
         sweeps=sweeps.sweeps(found) if len(found) == 1 else [],
         link=linked.link,
-        episodes=one_run.EPISODES,
         confidence=CONFIDENCE,
         version=popmarl.__version__,
     )

@@ -10,6 +10,7 @@ import numpy as np
 from popmarl.errors import UserError
 from popmarl.evaluation.player_spec import open_run
 from popmarl.evaluation.saved_run import SavedRun
+from popmarl.league.partners import OWN_POOLS
 from popmarl.storage.folder import Folder
 from popmarl.storage.logs import read_log
 from popmarl.storage.rows import Event, Row, figures
@@ -19,7 +20,7 @@ _LAST_SHARE = 0.1  # of a run's log points, over which its final figures are tak
 
 
 def is_against_fixed(name: str) -> bool:
-    return name == "return_against_random" or name.startswith("win_rate_against_")
+    return name == "return_against_random" or name.startswith(("win_rate_against_", "return_with_"))
 
 
 def is_score(name: str) -> bool:
@@ -80,9 +81,11 @@ class RunLogs:
 
     @property
     def members_interact(self) -> bool:
-        """Through PBT or a league. Only a league has snapshots, ratings or a second team."""
-        in_league = any(event["event"] in ("snapshot", "panel") for event in self.events)
-        return self.has_pbt or in_league or len(self.curves) > 1
+        """Through PBT, a league, a bonus for diversity, or as each other's partners."""
+        league, pool = self.settings["league"], self.settings.get("partners", {}).get("pool", [])
+        in_league = league.get("symmetric") or any(x["event"] == "panel" for x in self.events)
+        together = league.get("diversity") or any(who in OWN_POOLS for who in pool)
+        return bool(self.has_pbt or in_league or together or len(self.curves) > 1)
 
     @property
     def was_cut_short(self) -> bool:

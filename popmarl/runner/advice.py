@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Iterator
 
 from popmarl.config.plan import Plan
-from popmarl.league.matchmaking import ranked
+from popmarl.league.alphastar import AlphaStar
+from popmarl.league.matchmaking import Nash, OpenAIFive, ranked
 
 
 def warn_of_doubtful_settings(plan: Plan, is_new: bool) -> None:
@@ -17,6 +18,16 @@ def _doubts(plan: Plan, is_new: bool) -> Iterator[str]:
         yield (
             "PBT ranks only main agents, and has too few to choose between. Raise population, or "
             "give more members that role."
+        )
+    league = plan.league
+    if (
+        league
+        and not league.competitive
+        and isinstance(league.matchmaker, Nash | AlphaStar | OpenAIFive)
+    ):
+        yield (
+            "This matchmaker goes by wins, and only a competitive game has those. Choose pfsp, "
+            "which here goes by the member's own returns, or uniform."
         )
     if is_new and 2 * plan.horizon <= plan.steps:  # a resumed run is told by `news_of_horizon`
         yield (

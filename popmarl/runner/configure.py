@@ -14,6 +14,7 @@ from popmarl.config.schema import Config, to_table
 from popmarl.config.sources import read_source
 from popmarl.errors import UserError
 from popmarl.field_types import Table
+from popmarl.runner.pool import has_history, sources
 from popmarl.storage import player_names, policy_file
 from popmarl.storage.migrations import to_train_anew
 
@@ -38,7 +39,13 @@ def configure(source: Source = None, /, **overrides: Any) -> Config:
 
 def config_from(source: Source, overrides: Mapping[str, Any], join: bool) -> Config:
     """Without `join`, it doesn't wait for the run's other processes."""
-    return resolve(_table_of(source), overrides, join=join, stored_learner=_stored_learner)
+    return resolve(
+        _table_of(source),
+        overrides,
+        join=join,
+        stored_learner=_stored_learner,
+        stored_pool=_stored_pool,
+    )
 
 
 def _table_of(source: Source) -> Table:
@@ -49,6 +56,16 @@ def _table_of(source: Source) -> Table:
     if isinstance(source, str) and "/" in source and ENVS.has(source) and not Path(source).suffix:
         raise UserError(f"{source} is a game, and not a preset. Write env.name={source}.")
     return {} if source is None else clear_derived(to_train_anew(mark_derived(read_source(source))))
+
+
+def _stored_pool(
+    pool: Sequence[str], skills: int, team: str, env: Component
+) -> tuple[Table | None, int] | None:
+    """A faulty pool is reported as its weights are read."""
+    with contextlib.suppress(UserError):
+        size = sum(skills if has_history(x) else 1 for x in sources(pool, team, env.built))
+        return _stored_learner(pool[0], team, env), size
+    return None
 
 
 def _stored_learner(who: str, team: str, env: Component) -> Table | None:

@@ -19,6 +19,7 @@ from popmarl.hooks import implements
 from popmarl.runner.advice import warn_of_doubtful_settings
 from popmarl.runner.compiled import Compiled
 from popmarl.runner.memory_check import largest_that_fits
+from popmarl.runner.pool import frozen_policies
 from popmarl.runner.warm_start import initial_weights
 from popmarl.runtime import cluster
 from popmarl.runtime.screen import Screen, say
@@ -67,12 +68,13 @@ class Launch:
             lambda: not all(checkpoints.latest(run.folder.checkpoints) for run in self.runs)
         )
         weights = initial_weights(plan, self._trust) if any_new else None
+        pool = frozen_policies(plan, self._trust) if any_new else None
         warn_of_doubtful_settings(plan, any_new)
         cluster.run_on_leader(lambda: wandb_logger.check(plan))
         hosts = cluster.all_gather(host := socket.gethostname())
         traced = largest_that_fits(
             plan,
-            lambda seeds: make_rounds(plan, weights, seeds=seeds),
+            lambda seeds: make_rounds(plan, weights, pool, seeds=seeds),
             len(hosts),
             hosts.count(host),
         )

@@ -24,6 +24,7 @@ from popmarl.storage.stored_settings import edited_points, edits, require_own
 _STAY = (  # their defaults depend on when a run began
     *(*INTERVALS, "log.project", "*.view_scale", "*.epsilon_in_root"),
     *("league.matchmaking.live_share", "league.matchmaking.power"),
+    *("league.snapshots", "league.snapshot_every"),
 )
 
 
@@ -43,8 +44,8 @@ def with_overrides(folder: Folder, config: Config, overrides: Mapping[str, Any])
 def config_for_resume(folder: Folder, config: Config) -> Config:
     """For `train(resume=True)`, whose settings must be the run's own.
 
-    Some that are left open keep the run's value: a frozen team's learner, whose source may be gone
-    by now, a network's `dtype` of "auto", and those in `_STAY`.
+    Some that are left open keep the run's value: a frozen team's learner and a pool's, whose
+    sources may be gone by now, a network's `dtype` of "auto", and those in `_STAY`.
     """
     stored = folder.settings()
     learners = {
@@ -53,6 +54,10 @@ def config_for_resume(folder: Folder, config: Config) -> Config:
         if team.frozen and team.learner is None
         if (table := stored.get("teams", {}).get(name, {}).get("learner"))
     }
+    if config.partners and list(config.partners.pool) == (was := stored.get("partners", {})).get(
+        "pool"
+    ):
+        learners |= {f"partners.{key}": was[key] for key in was.keys() & {"learner", "size"}}
     if learners and not users_code(learners):
         config = resolve(to_table(config, with_code=True), learners)
     given = dict(flatten(to_table(config, with_code=True, derived=False)))

@@ -44,7 +44,7 @@ class Run(SavedRun):
         require_own(self.folder, self.plan.settings)
         return read_log(self.folder.metrics_file)
 
-    def evaluate(self, **options: Unpack[api.RunPlayOptions]) -> Scores:
+    def evaluate(self, **options: Unpack[api.RunScoreOptions]) -> Scores:
         """`popmarl.evaluate` on this run."""
         return api.evaluate(self, **options)
 
@@ -53,7 +53,7 @@ class Run(SavedRun):
         return api.rollout(self, **options)
 
     def league(self, *others: "Run | str | Path", **options: Any) -> Ratings:
-        """Ratings, from a round robin over this run's players and those of the others."""
+        """Ratings or cross-play, from a round robin over the players of this run and the others."""
         return ratings.league(self, *others, **options)
 
     def resume(self, *, trust: bool = False, callbacks: Callbacks = (), **overrides: Any) -> Self:

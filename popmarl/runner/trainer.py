@@ -10,6 +10,7 @@ from popmarl.config.schema import Config, require_config
 from popmarl.errors import UserError
 from popmarl.evaluation.members import Members, without_experience
 from popmarl.evaluation.policy import Policy
+from popmarl.runner.pool import frozen_policies
 from popmarl.runner.warm_start import initial_weights
 from popmarl.training.round import RoundMetrics, State
 from popmarl.training.sharding import Sharding
@@ -28,7 +29,9 @@ class Trainer:
     def __init__(self, config: Config) -> None:
         require_config(config)
         self._plan = make_plan(config)
-        rounds = make_rounds(self._plan, initial_weights(self._plan))
+        rounds = make_rounds(
+            self._plan, initial_weights(self._plan), frozen_policies(self._plan, False)
+        )
         self._sharding = rounds.sharding
         self._init, self._round = jax.jit(rounds.init), jax.jit(rounds.round)
 

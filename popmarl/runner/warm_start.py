@@ -94,13 +94,19 @@ def _network_of(player: Player, team: Team) -> object:
     return replace(network, dtype="float32", view_scale=None), scales
 
 
-def _require_fit(plan: Plan, learner: Learner, team: Team, policy: Policy, who: str) -> None:
-    seat(policy, team, None)
-    was, now = policy._about["learner"], plan.learner_settings[team.name]
+def same_network(policy: Policy, learner: Learner, name: str, team: Team) -> bool:
+    """Whether the learner, which has that name, can act with the policy's weights."""
     shapes = policy_shapes(learner, team)
     layouts = [{n: x.shape for n, x in by_name(p).items()} for p in (policy.params, shapes)]
     networks = [_network_of(player, team) for player in (policy._player, learner)]
-    if was["name"] != now["name"] or networks[0] != networks[1] or layouts[0] != layouts[1]:
+    was = policy._about["learner"]["name"]
+    return bool(was == name and networks[0] == networks[1] and layouts[0] == layouts[1])
+
+
+def _require_fit(plan: Plan, learner: Learner, team: Team, policy: Policy, who: str) -> None:
+    seat(policy, team, None)
+    if not same_network(policy, learner, plan.learner_settings[team.name]["name"], team):
+        was = policy._about["learner"]
         shaping = ("name", "network", "memory", "dueling", "normalise_views", "normalise_rewards")
         raise UserError(
             f"The weights of {was['name']} in {who} don't fit this team's learner. Give it the "

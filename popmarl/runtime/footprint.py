@@ -41,10 +41,11 @@ def footprint(rounds: Rounds, shapes: State, per_device: int) -> Footprint:
     """
     sharding, seeds = rounds.sharding, rounds.sharding.seeds_per_device
     parts = Counter(dict.fromkeys(("parameters", "optimiser", "replay", "rollout", "archive"), 0))
-    arrays = {"archive": jax.tree.leaves(shapes.league)}
-    stored = bytes_of((shapes.league, whole_shapes(rounds, shapes).members))
+    archives = (shapes.league, shapes.archive, shapes.pool)
+    arrays = {"archive": jax.tree.leaves(archives)}
+    stored = bytes_of((archives, whole_shapes(rounds, shapes).members))
     # Twice, as it is rewritten, with the policies from the other devices.
-    parts["archive"], trajectories = 2 * bytes_of(shapes.league) * seeds, 0
+    parts["archive"], trajectories = 2 * bytes_of(archives) * seeds, 0
     for team, population in rounds.populations.items():
         members = shapes.members[team]
         for part, leaves in _divided(members, population.learner).items():

@@ -166,7 +166,7 @@ def _read_members(path: Path, shapes: Mapping[str, Any], wanted: np.ndarray | No
         return blocks.reshape(len(wanted), math.prod(blocks.shape[1:4]), *blocks.shape[4:])
 
     stored = set(whole[0][0].keys()) | dealt_out
-    return tensors.filled(like, lambda name: migrations.member_array(name, stored, read))
+    return tensors.filled(like, lambda name: migrations.member_array(like, name, stored, read))
 
 
 def _files_with(

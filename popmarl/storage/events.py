@@ -29,6 +29,22 @@ def league_events(round_: RoundMetrics, sides: Mapping[str, int], steps: int) ->
     ]
 
 
+def level_events(round_: RoundMetrics, steps: int) -> list[Event]:
+    """Under a curriculum, the levels that each member has replayed most of late."""
+    return [
+        {
+            "event": "levels",
+            "steps": steps,
+            "team": team,
+            "member": member,
+            "levels": keys[member][counts > 0].tolist(),
+            "replays": [round(float(x), 1) for x in counts[counts > 0]],
+        }
+        for team, (keys, replays) in (round_.replayed or {}).items()
+        for member, counts in enumerate(replays)
+    ]
+
+
 def _of_team(
     round_: RoundMetrics, team: str, side: int
 ) -> Iterator[tuple[str, int, Mapping[str, object]]]:
@@ -40,8 +56,9 @@ def _of_team(
         yield "snapshot", int(snapshot.member), {"slot": int(snapshot.slot)}
     if round_.standings and round_.standings.held:
         _, scores, _, ratings = round_.standings
-        for member, (score, elo) in enumerate(zip(scores[side], ratings[side], strict=True)):
-            yield "panel", member, {"score": shortest_float(score), "elo": shortest_float(elo)}
+        for member, score in enumerate(scores[side]):
+            elo = {} if ratings is None else {"elo": shortest_float(ratings[side][member])}
+            yield "panel", member, {"score": shortest_float(score), **elo}
     if team in round_.copies:
         parents, scores, values = round_.copies[team]
         for member in map(int, np.flatnonzero(parents != NOBODY)):

@@ -7,12 +7,14 @@ import numpy as np
 
 from popmarl.config.plan import Plan
 from popmarl.storage import files, logs
-from popmarl.storage.events import has_events, league_events
+from popmarl.storage.events import has_events, league_events, level_events
 from popmarl.storage.folder import Folder
 from popmarl.storage.rows import LABELS, Event, Row, shortest_float
 from popmarl.training.averages import merge
 from popmarl.training.round import RoundMetrics
 from popmarl.trees import take
+
+_LEVEL_POINTS = 20  # log points between the events that list the most replayed levels
 
 
 def check_names(round_: RoundMetrics) -> None:
@@ -90,6 +92,10 @@ class MetricsWriter:
             if eventful[index]:
                 round_ = take(stacked._replace(metrics={}, hyperparameters={}), index)
                 events += league_events(round_, self._sides, self.rounds * self._round_steps)
+            shows_levels = self.rounds % (_LEVEL_POINTS * self._log_rounds) == 0
+            if stacked.replayed and (shows_levels or self.rounds == self._last_round):
+                round_ = take(stacked._replace(metrics={}, hyperparameters={}), index)
+                events += level_events(round_, self.rounds * self._round_steps)
             if self.rounds % self._log_rounds == 0 or self.rounds == self._last_round:
                 points.append(self._close_point(stacked, index, sums, speed))
         if self.rounds % self._log_rounds and self.rounds != self._last_round:

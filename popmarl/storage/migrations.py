@@ -5,6 +5,8 @@ import re
 from collections.abc import Callable, Collection
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 from popmarl.config.components import is_users_code
@@ -16,6 +18,7 @@ from popmarl.experience import PyTree
 from popmarl.field_types import Table
 from popmarl.networks.torsos import Entity, Mlp, view_scale
 from popmarl.spaces import Team, boxes_of
+from popmarl.storage.tensors import arrays_of
 from popmarl.trees import by_name
 
 _ALWAYS_IN_FORMAT_1 = {"seed", "steps", "horizon", "deterministic", "pbt", "log", "checkpoint"}
@@ -25,10 +28,15 @@ def run_settings(settings: Table, format_number: int) -> Table:
     """A run's `config.toml`. Settings that are already up to date come back as they are."""
     if format_number >= 2:
         return settings
-    settings = {"tuning": "auto", "devices_per_member": 1} | copy.deepcopy(settings)
+    settings = {
+        "tuning": "auto",
+        "devices_per_member": 1,
+        "curriculum": {"name": "random"},
+    } | copy.deepcopy(settings)
     env, teams = _table(settings, "env"), _table(settings, "teams")
     _env(env)
     _table(settings, "log").setdefault("tensorboard", False)
+    _table(settings, "league").setdefault("diversity", 0.0)
     if (matchmaking := _table(_table(settings, "league"), "matchmaking")).get("name") == "pfsp":
         matchmaking.setdefault("power", 2.0)
     for owner in (settings, *(_table(teams, name) for name in teams)):
@@ -63,19 +71,30 @@ def policy_settings(about: Table, team: Team, format_number: int) -> Table:
 
 
 def shared_array(file: Any, shapes: PyTree, name: str) -> np.ndarray:
-    """From a checkpoint's shared file. Format 1 has no ladder of ratings, so that starts empty."""
-    if name.startswith("league.ladder.") and name not in set(file.keys()):
-        like = by_name(shapes)[name]
-        return np.zeros(like.shape, like.dtype)
+    """From a checkpoint's shared file.
+
+    Format 1 has no ladder of ratings, and no archive in a game of one team. They start empty.
+    """
+    if name.startswith(("league.ladder.", "archive.")) and name not in set(file.keys()):
+        return _empty(shapes, name)
     return np.asarray(file.get_tensor(name))
 
 
-def member_array(name: str, stored: Collection[str], read: Callable[[str], np.ndarray]) -> Any:
+def _empty(shapes: PyTree, name: str) -> np.ndarray:
+    return arrays_of(jax.tree.map(jnp.zeros_like, {name: by_name(shapes)[name]}))[name]
+
+
+def member_array(
+    shapes: PyTree, name: str, stored: Collection[str], read: Callable[[str], np.ndarray]
+) -> Any:
     """From the members' files.
 
     Format 1 has one other team, and so doesn't number them. Nor does it say where hide-and-seek's
     objects began, so a game that is under way measures their movement from where they are now.
+    It has no tables of returns, which start empty.
     """
+    if re.fullmatch(r".+\.earnings\.\d\.\w+", name) and name not in stored:
+        return _empty(shapes, name)
     game, _, field = name.rpartition(".")
     if field == "origins" and name not in stored:
         return np.concatenate([read(f"{game}.layout.{kind}") for kind in ("ramps", "boxes")], -1)
@@ -90,6 +109,8 @@ def _env(env: Table) -> None:
     """Options that had no effect were accepted. The settings of our own game list them all."""
     if env.get("name") == "games/kuhn_poker":
         env.setdefault("players", 2)
+    if env.get("name") == "hide_and_seek/rooms":
+        env.setdefault("ramp_locks", False)
     for key in unused_options(str(env.get("name")), env):
         if env["name"] == "hide_and_seek/rooms":
             env[key] = list(usual) if isinstance(usual := getattr(Rooms, key), tuple) else usual

@@ -27,13 +27,15 @@ class Row(TypedDict):
 class Event(TypedDict):
     """Something that happened to one member in the league."""
 
-    event: Literal["snapshot", "panel", "copy", "reset", "diverged"]
+    event: Literal["snapshot", "panel", "copy", "reset", "diverged", "levels"]
     steps: int
     team: str
     member: int
     slot: NotRequired[int]  # of a snapshot
     score: NotRequired[float | None]  # at a panel, or before a copy
-    elo: NotRequired[float | None]  # at a panel
+    elo: NotRequired[float | None]  # at a panel, in a competitive game
+    levels: NotRequired[list[list[int]]]  # the keys of those that were replayed most
+    replays: NotRequired[list[float]]  # of each of them, of late
     parent: NotRequired[int]  # this and the rest are a copy's
     parent_score: NotRequired[float | None]
     hyperparameters: NotRequired[dict[str, float | None]]

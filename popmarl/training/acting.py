@@ -1,6 +1,6 @@
 """A player seated on a team."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -52,6 +52,11 @@ class Script(Player):
         keys = draw(jax.random.split, key, games) if games else key
         with full_precision("environment"):
             return Choice(narrowed(script(observation.view, keys)[team.name]))
+
+
+def in_game(player: Player, env: Env) -> Player:
+    """A script reads its game's state, so in a variant of the game it must be that variant's."""
+    return replace(player, env=env) if isinstance(player, Script) else player
 
 
 def baseline_player(name: str, env: Env) -> Player:

@@ -46,7 +46,7 @@ def to_host(program: Program, state: State, lanes: Collection[int]) -> dict[int,
     """Real copies, since on a CPU a view would be of a buffer that is then donated."""
     sharding, blocks = program.sharding, by_name(_blocks(program.rounds, state))
     members = {name: _by_device(x) for name, x in by_name(state.members).items()}
-    shared, structure = jax.tree.flatten(state._replace(members={}, rounds=None))  # type: ignore[arg-type]
+    shared, structure = jax.tree.flatten(_shared(state))
     shared, rounds = list(map(_by_device, shared)), np.array(state.rounds.addressable_data(0))
     used = -(-sharding.population // sharding.per_device)  # further devices have only padding
     dealt = [name for name in members if blocks[name]]
@@ -105,12 +105,17 @@ def to_devices(program: Program, shapes: State, states: Mapping[int, State]) -> 
         _blocks(program.rounds, first),
         *(state.members for state in states.values()),
     )
-    league, key, returns = jax.tree.map(
+    shared = jax.tree.map(
         lambda like, *leaves: placed(like, there.key, None, *leaves),
-        *((x.league, x.key, x.returns) for x in (shapes, *states.values())),
+        *(_shared(x) for x in (shapes, *states.values())),
     )
     rounds = jax.make_array_from_process_local_data(there.rounds, np.asarray(first.rounds))
-    return State(members, league, rounds, key, returns)
+    return State._make(shared._replace(members=members, rounds=rounds))
+
+
+def _shared(state: State) -> State:
+    """What every device has, less the count of rounds, which has no axis [lane]."""
+    return state._replace(members={}, rounds=None)  # type: ignore[arg-type]
 
 
 def _blocks(rounds: Rounds, state: State) -> PyTree:

@@ -49,7 +49,7 @@ class LeagueEvaluation:
 
         def work() -> tuple[Payoff, Ladder, Standings | None]:
             pairs, payoff = dict(lists), state.payoff
-            if intervals:
+            if intervals and league.competitive:
                 known = prior(state.ladder, state.archives)
                 own_key = jax.random.fold_in(panel_key, league.sides)
                 pairs["challenges"] = pairings.challenges(league, state, known, due, own_key)
@@ -59,8 +59,10 @@ class LeagueEvaluation:
                 payoff = league.record(payoff, tables["unmet"])
             if not intervals:
                 return payoff, state.ladder, None
-            played = functools.reduce(Payoff.plus, tables.values())
-            after = state._replace(ladder=pairings.climbed(league, state, known, played))
+            after = state
+            if league.competitive:
+                played = functools.reduce(Payoff.plus, tables.values())
+                after = state._replace(ladder=pairings.climbed(league, state, known, played))
             return payoff, after.ladder, pairings.standings(league, after, results["panel"], due)
 
         unranked = pairings.no_standings(league) if intervals else None

@@ -45,6 +45,7 @@ class Match:
     x64: bool = field(default_factory=is_64_bit)  # for a league, which is itself in 32 bits
 
     def start(self, key: Array) -> EpisodeState:
+        """The level follows from `key`."""
         memory = {seat.team.name: seat.blank_memory() for seat in self.seats}
         returns = {name: jnp.float32(0) for name in memory}
         state = self.env.reset(jax.random.fold_in(key, 0))
@@ -81,9 +82,17 @@ class Match:
         return select(game.over, game, after), Move(seen, actions, step.rewards)
 
     def play(
-        self, policies: Sequence[PyTree], keys: Array, cap: int, at_random: Array | None = None
+        self,
+        policies: Sequence[PyTree],
+        keys: Array,
+        cap: int,
+        at_random: Array | None = None,
+        levels: Array | None = None,
     ) -> EpisodeState:
-        """The last positions of one episode per key, of at most `cap` steps."""
+        """The last positions of one episode per key, of at most `cap` steps.
+
+        With keys for the `levels`, the others decide only the luck in play.
+        """
 
         def goes_on(games: EpisodeState) -> Array:
             return ~games.over & (games.length < cap)
@@ -91,7 +100,7 @@ class Match:
         def step(games: EpisodeState) -> EpisodeState:
             return jax.vmap(self.advance, (None, 0, 0, None))(policies, games, keys, at_random)[0]
 
-        games = jax.vmap(self.start)(keys)
+        games = jax.vmap(self.start)(keys if levels is None else levels)
         if steps := timing_of(self.env).exact_steps:
             return loops.repeat(step, games, min(steps, cap))
         return loops.while_any(goes_on, step, games)

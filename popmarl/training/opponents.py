@@ -1,4 +1,4 @@
-"""One rival team's players in a member's games. An episode keeps its opponent to the end.
+"""One rival team's players in a member's games, or its partners. An episode keeps them to the end.
 
 The games are split into a few groups with one opponent each, since gathering weights for every
 game would move far more bytes than it computes on. When a group's opponent changes, games in
@@ -15,7 +15,7 @@ from jax import Array
 from popmarl.batching import if_any
 from popmarl.data_parallel import psum
 from popmarl.experience import Observation, PyTree
-from popmarl.league.league import Opponent
+from popmarl.league.archive import Opponent
 from popmarl.training.acting import Seat
 from popmarl.trees import select, take
 from popmarl.tuning import for_gpu

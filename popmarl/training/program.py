@@ -19,7 +19,7 @@ from popmarl.trees import tile, zeros_of
 
 MAX_ROUNDS_PER_CALL = 256
 
-_SPECS: Any = State(BY_SEED_AND_MEMBER, BY_SEED, REPLICATED, BY_SEED, BY_SEED)  # type: ignore[arg-type]
+_SPECS: Any = State(BY_SEED_AND_MEMBER, BY_SEED, REPLICATED, *[BY_SEED] * 4)  # type: ignore[arg-type]
 
 
 class Program:

@@ -8,7 +8,7 @@ drawn before it, and transitions and statistics are worked out after it, for all
 import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,17 +17,22 @@ from jax.typing import ArrayLike
 
 from popmarl import loops
 from popmarl.batching import skippable
+from popmarl.curricula import buffer
+from popmarl.curricula.buffer import NEW, Level, Played
+from popmarl.curricula.curriculum import Curriculum
 from popmarl.data_parallel import own
 from popmarl.envs.protocol import Env
 from popmarl.envs.timing import Timing, timing_of
 from popmarl.experience import Choice, Observation, PyTree, Trajectory
 from popmarl.hooks import implements
-from popmarl.league.league import League, Opponent
+from popmarl.league.archive import Opponent
+from popmarl.league.league import League
 from popmarl.league.payoff import Payoff, against
 from popmarl.training import decisions, opponents
 from popmarl.training.acting import Seat, baseline_player
 from popmarl.training.averages import Average, average
 from popmarl.training.opponents import Opponents
+from popmarl.training.rollout_state import RolloutState, StepState
 from popmarl.trees import bytes_of, select, take, tile, zeros_of
 from popmarl.tuning import for_gpu
 
@@ -36,55 +41,20 @@ _STATE_OVER_VIEWS = 4
 _SMALL_STATE = 1024  # bytes
 
 
-class StepState(NamedTuple):
-    """The part of one member's games that a step reads and changes: [env]."""
-
-    state: PyTree
-    over: Array  # bool: the game restarts before its next step
-    length: Array
-    earned: Array  # the return so far, averaged over the member's agents
-    memory: PyTree
-    rivals: tuple[tuple[Array, PyTree], ...]  # each one's `on_outgoing` and `memory`
-
-
-class RolloutState(NamedTuple):
-    """One member's games: [env]. The fields that `StepState` has are described there."""
-
-    state: PyTree
-    observations: Any  # by team; None within a round, where `Rollout.without_unused` says so
-    over: Array
-    length: Array
-    earned: Array
-    memory: PyTree
-    held: Any  # a `PendingDecision`; None likewise
-    opponents: tuple[Opponents, ...]  # by rival
-
-    @property
-    def playing(self) -> StepState:
-        rivals = tuple((facing.on_outgoing, facing.memory) for facing in self.opponents)
-        return StepState(self.state, self.over, self.length, self.earned, self.memory, rivals)
-
-    def with_playing(self, playing: StepState) -> "RolloutState":
-        facing = tuple(
-            own._replace(on_outgoing=on_outgoing, memory=memory)
-            for own, (on_outgoing, memory) in zip(self.opponents, playing.rivals, strict=True)
-        )
-        own: dict[str, Any] = dict(zip(StepState._fields[:-1], playing, strict=False))
-        return self._replace(**own, opponents=facing)
-
-
 class EpisodeStats(NamedTuple):
     """What the episodes that ended in a rollout came to."""
 
     episodes: dict[str, Average]  # return, length, and win rates against fixed opponents
     statistics: dict[str, Average]  # the environment's, from games against live members
     results: tuple[Payoff, ...]  # by rival and opponent, in the order of `Opponents.both`
+    returns: tuple[Average, ...]  # likewise, and then by partner
+    played: Played | None = None  # step by step, under a curriculum
 
 
 class RolloutNoise(NamedTuple):
     """A rollout's random inputs: [time]. Played step by step, `fresh` and `rules` are one key."""
 
-    fresh: PyTree  # [env] states for the games that restart
+    fresh: PyTree  # [env] states and levels for the games that restart
     teams: Array  # [2] keys: the member's, and its rivals'
     rules: Array  # [env] keys
 
@@ -108,6 +78,13 @@ class Rollout:
     league: League | None
     num_envs: int  # over all of the member's devices
     length: int
+    groups: int = 1  # of games, each with its own opponents and partners
+    partner: Seat | None = None  # the last team of `env`, which is then a `WithPartners`
+    curriculum: Curriculum | None = None
+
+    @property
+    def others(self) -> tuple[Seat, ...]:
+        return (*self.rivals, self.partner) if self.partner else self.rivals
 
     @property
     def timing(self) -> Timing:
@@ -128,7 +105,7 @@ class Rollout:
         """At the start of every rollout, in which none of the team's agents is active."""
         return min(self.timing.waits.get(team, 0), self.length - 1) if self.is_one_episode else 0
 
-    def init(self, policy: PyTree, rival_policies: Sequence[PyTree]) -> RolloutState:
+    def init(self, policy: PyTree, other_policies: Sequence[PyTree]) -> RolloutState:
         """Games that are all over, so that the first step starts them. Only shapes matter here."""
         key, count = jax.random.key(0), self.num_envs
         state = tile(zeros_of(self.env.reset, key), count)
@@ -139,15 +116,16 @@ class Rollout:
         seen, memory = observations[self.seat.team.name], self.seat.blank_memory(count)
         held = decisions.decision(seen, memory, zeros_of(self.seat.act, policy, memory, seen, key))
         facing: tuple[Opponents, ...] = ()
-        for rival, rival_policy in zip(self.rivals, rival_policies, strict=True):
-            assert self.league
-            nobody = tile(Opponent(rival_policy, jnp.int32(0), jnp.int32(0)), self.league.groups)
+        for other, its_policy in zip(self.others, other_policies, strict=True):
+            nobody = tile(Opponent(its_policy, jnp.int32(0), jnp.int32(0)), self.groups)
             facing += (
-                Opponents(nobody, nobody, jnp.zeros(count, bool), rival.blank_memory(count)),
+                Opponents(nobody, nobody, jnp.zeros(count, bool), other.blank_memory(count)),
             )
         over, length = jnp.ones(count, bool), jnp.zeros(count, jnp.int32)
         earned = jnp.zeros(count, jnp.float32)
-        return RolloutState(state, observations, over, length, earned, memory, held, facing)
+        level = buffer.new_levels(count) if self.curriculum else None
+        own = (state, observations, over, length, earned, memory, held)
+        return RolloutState(*own, facing, level, level)
 
     def without_unused(self, games: RolloutState) -> RolloutState:
         """The games, without what `play` doesn't need. `with_unused` puts that back."""
@@ -171,7 +149,8 @@ class Rollout:
         if games.observations:
             return RolloutNoise(resets, keys[:, 1:3], keys[:, 3])
         rules = jax.vmap(self._for_each_game)(keys[:, 3])
-        return RolloutNoise(jax.vmap(self._fresh)(resets), keys[:, 1:3], rules)
+        fresh = jax.vmap(self._fresh, (None, 0))(games.dealt, resets)
+        return RolloutNoise(fresh, keys[:, 1:3], rules)
 
     def play(
         self,
@@ -189,13 +168,11 @@ class Rollout:
         name, stats_of = self.seat.team.name, jax.jit(self._episode_stats)
 
         def restart(games: RolloutState, key: Array) -> RolloutState:
-            games_now = self._restart(games, self._fresh(key))
+            games_now = self._restart(games, self._fresh(games.dealt, key))
             seen = select(games.over, self._observe(games_now.state), games.observations)
             return games_now._replace(observations=seen)
 
-        def step(
-            carry: tuple[RolloutState, EpisodeStats | None], keys: RolloutNoise
-        ) -> tuple[PyTree, Trajectory]:
+        def step(carry: tuple[RolloutState, EpisodeStats | None], keys: RolloutNoise) -> PyTree:
             before, stats = carry
             if not self.is_one_episode:
                 before = skippable(before.over, lambda: restart(carry[0], keys.fresh), before)
@@ -212,15 +189,16 @@ class Rollout:
                 stats = skippable(
                     games.over, lambda: jax.tree.map(jnp.add, carry[1], stats_of(games)), stats
                 )
-            return (games, stats), transition
+            return (games, stats), (transition, self._played(games))
 
         if self.is_one_episode:
             start = (restart(games, noise.fresh[0]), None)
-            (games, _), steps = jax.lax.scan(step, start, noise._replace(fresh=None))
-            return games, steps, stats_of(games)
-        (games, stats), steps = jax.lax.scan(step, (games, zeros_of(stats_of, games)), noise)
+            (games, _), (steps, played) = jax.lax.scan(step, start, noise._replace(fresh=None))
+            return games, steps, stats_of(games)._replace(played=played)
+        nothing = zeros_of(stats_of, games)
+        (games, stats), (steps, played) = jax.lax.scan(step, (games, nothing), noise)
         assert stats
-        return games, steps, stats
+        return games, steps, stats._replace(played=played)
 
     def _play_deferred(
         self, games: RolloutState, policy: PyTree, noise: RolloutNoise, shaping_weight: ArrayLike
@@ -268,10 +246,11 @@ class Rollout:
         if held:
             held, steps = decisions.step_all(held, *facts)
         last = games.with_playing(take(played, -1))._replace(held=held)
+        levels = jax.vmap(lambda playing: self._played(games.with_playing(playing)))(played)
         if self.is_one_episode:
-            return last, steps, self._episode_stats(last)
+            return last, steps, self._episode_stats(last)._replace(played=levels)
         totals = jax.vmap(lambda playing: self._episode_stats(games.with_playing(playing)))(played)
-        return last, steps, jax.tree.map(lambda x: x.sum(0), totals)
+        return last, steps, jax.tree.map(lambda x: x.sum(0), totals)._replace(played=levels)
 
     def _while_waiting(self, team: str | None) -> "Rollout":
         def told(seat: Seat) -> Seat:
@@ -292,12 +271,12 @@ class Rollout:
         with jax.named_scope("acting"):
             choice = self.seat.act(policy, games.memory, seen[name], keys[0])
             actions = {name: choice.action}
-            for number, rival in enumerate(self.rivals):
-                assert self.league
-                team, key = rival.team, opponents.key_for(number, keys[1])
-                fixed = (Seat(team, baseline_player(who, self.env)) for who in self.league.fixed)
+            for number, other in enumerate(self.others):
+                team, key = other.team, opponents.key_for(number, keys[1])
+                named = self.league.fixed if self.league and other is not self.partner else ()
+                fixed = (Seat(team, baseline_player(who, self.env)) for who in named)
                 facing[number], actions[team.name] = opponents.act(
-                    facing[number], [rival, *fixed], games.state, seen, key, self.is_one_episode
+                    facing[number], [other, *fixed], games.state, seen, key, self.is_one_episode
                 )
         step = jax.vmap(self.env.step)(games.state, actions, env_keys)
         reward = step.rewards[name]
@@ -338,15 +317,23 @@ class Rollout:
             for name, seen in observations.items()
         }
 
-    def _fresh(self, key: Array) -> PyTree:
-        return jax.vmap(self.env.reset)(self._for_each_game(key))
+    def _fresh(self, dealt: Level | None, key: Array) -> tuple[PyTree, Level | None]:
+        """A first state for each game, on the level that it was `dealt` or else on a new one."""
+        keys = self._for_each_game(key)
+        if dealt:
+            dealt = dealt._replace(
+                key=select(dealt.slot == NEW, jax.random.key_data(keys), dealt.key)
+            )
+            keys = jax.random.wrap_key_data(dealt.key)
+        return jax.vmap(self.env.reset)(keys), dealt
 
     def _for_each_game(self, key: Array) -> Array:
         return own(jax.random.split(key, self.num_envs))
 
-    def _restart(self, games: RolloutState, fresh: PyTree) -> RolloutState:
-        """Start the games that are over from their `fresh` states."""
-        over, facing = games.over, zip(games.opponents, self.rivals, strict=True)
+    def _restart(self, games: RolloutState, start: tuple[PyTree, Level | None]) -> RolloutState:
+        """Start the games that are over anew, from what `_fresh` gave."""
+        over, facing = games.over, zip(games.opponents, self.others, strict=True)
+        fresh, level = start
         if implements(self.env, Env.carry_over):
             carried = jax.vmap(self.env.carry_over)(games.state, fresh)
             fresh = select(games.length > 0, carried, fresh)  # the first has no forerunner
@@ -355,30 +342,56 @@ class Rollout:
             length=jnp.where(over, 0, games.length),
             earned=jnp.where(over, 0.0, games.earned),
             memory=select(over, self.seat.blank_memory(len(over)), games.memory),
-            opponents=tuple(opponents.restart(*rival, over) for rival in facing),
+            opponents=tuple(opponents.restart(*other, over) for other in facing),
+            level=select(over, level, games.level),
         )
 
+    def _outcomes(self, games: RolloutState) -> list[Array]:
+        """The member's result against each rival, [env]."""
+        if not self.league:
+            return []
+        outcome, teams = jax.vmap(self.env.outcome)(games.state), self.env.teams
+        side, *sides = (teams.index(seat.team) for seat in (self.seat, *self.rivals))
+        return [against(outcome, self.league.teams, side, other) for other in sides]
+
+    def _played(self, games: RolloutState) -> Played | None:
+        if not self.curriculum:
+            return None
+        has_wins = self.league and self.league.competitive
+        result = jnp.stack(self._outcomes(games)).mean(0) if has_wins else games.earned
+        return Played(games.level, games.over, result)
+
     def _episode_stats(self, games: RolloutState) -> EpisodeStats:
-        """Sum up the episodes that have just ended."""
-        over, teams = games.over, self.env.teams
-        episodes = {
-            "episode_return": average(games.earned, over),
-            "episode_length": average(games.length, over),
-        }
-        current, results = over, []
-        if self.league:
-            outcome, side = jax.vmap(self.env.outcome)(games.state), teams.index(self.seat.team)
-            own = [against(outcome, len(teams), side, teams.index(x.team)) for x in self.rivals]
-            for facing, result in zip(games.opponents, own, strict=True):
+        """Sum up the episodes that have just ended. Replayed levels would skew every figure."""
+        over, league, episodes = games.over, self.league, {}
+        if self.curriculum:
+            over &= own(jnp.asarray(~buffer.replaying(self.curriculum, self.num_envs)))
+        episodes["episode_return"] = average(games.earned, over)
+        episodes["episode_length"] = average(games.length, over)
+        if self.curriculum:
+            episodes["replay_return"] = average(
+                games.earned, games.over & (games.level.slot != NEW)
+            )
+        met = [over & (x.facing == jnp.arange(2 * x.groups)[:, None]) for x in games.opponents]
+        by_opponent, outcomes = jax.vmap(average, (None, 0)), self._outcomes(games)
+        results = tuple(Payoff(*by_opponent(*x)) for x in zip(outcomes, met, strict=False))
+        current = over
+        if league:
+            for facing in games.opponents[: len(self.rivals)]:
                 # Games against old snapshots would blur what the population does now.
                 slot = facing.both.slot[facing.facing]
-                current &= slot < self.league.population
-                met = over & (facing.facing == jnp.arange(2 * facing.groups)[:, None])
-                results.append(Payoff(*jax.vmap(average, (None, 0))(result, met)))
-            for fixed, name in enumerate(self.league.fixed, self.league.slots):
-                # A fixed opponent's group is the same for every rival.
-                mean = jnp.stack(own).mean(0)
-                episodes[f"win_rate_against_{name}"] = average(mean, over & (slot == fixed))
+                current &= slot < league.population
+            for fixed, name in enumerate(league.fixed, league.slots):
+                ended = over & (
+                    slot == fixed
+                )  # a fixed opponent's group is the same for every rival
+                if league.competitive:
+                    episodes[f"win_rate_against_{name}"] = average(
+                        jnp.stack(outcomes).mean(0), ended
+                    )
+                else:
+                    episodes[f"return_with_{name}"] = average(games.earned, ended)
         measured = jax.vmap(self.env.statistics)(games.state)
         statistics = {name: average(values, current) for name, values in measured.items()}
-        return EpisodeStats(episodes, statistics, tuple(results))
+        returns = tuple(by_opponent(games.earned, x) for x in met)
+        return EpisodeStats(episodes, statistics, results, returns)

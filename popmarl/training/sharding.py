@@ -99,6 +99,11 @@ class Sharding:
 
         return jax.tree.map(whole, tree)
 
+    def pick(self, tree: PyTree, member: Array) -> PyTree:
+        """Give every device one member's values. Each offers those in that member's place."""
+        device, place = jnp.divmod(member, self.per_device)
+        return take(jax.lax.all_gather(take(tree, place), _MEMBER), device)
+
     def fetch(self, tree: PyTree, members: Array) -> PyTree:
         """Give every device the values of just these members."""
         device, place = jnp.divmod(members, self.per_device)

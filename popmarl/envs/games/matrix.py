@@ -18,7 +18,7 @@ from popmarl.spaces import Box, Discrete, Team
 from popmarl.trees import tile
 
 TEAMS = ("first", "second")
-_MAX_ACTIONS = 256
+MAX_ACTIONS = 256
 _MAX_PAYOFF = 1e9  # learners square returns, in float32
 
 
@@ -28,13 +28,13 @@ def _rectangle(rows: object) -> object:
         raise ValueError("should be a list of rows, as in [[1, -1], [-1, 1]]")
     if len(widths := {len(row) for row in rows}) > 1:
         raise ValueError("should have rows of one length")
-    if not all(1 <= size <= _MAX_ACTIONS for size in (len(rows), *widths)):
-        raise ValueError(f"should have from 1 to {_MAX_ACTIONS} rows and columns")
+    if not all(1 <= size <= MAX_ACTIONS for size in (len(rows), *widths)):
+        raise ValueError(f"should have from 1 to {MAX_ACTIONS} rows and columns")
     return rows
 
 
-_Payoff: TypeAlias = Annotated[Real, Field(ge=-_MAX_PAYOFF, le=_MAX_PAYOFF)]
-_Payoffs: TypeAlias = tuple[tuple[_Payoff, ...], ...]
+Payoff: TypeAlias = Annotated[Real, Field(ge=-_MAX_PAYOFF, le=_MAX_PAYOFF)]
+_Payoffs: TypeAlias = tuple[tuple[Payoff, ...], ...]
 
 
 class State(NamedTuple):

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.envs.hide_and_seek.board import FAR_AWAY, Board, among, cell_at, column_of, row_of
+from popmarl.envs.hide_and_seek.paths import steps_to
 from popmarl.trees import select
 
+_SHORT_WALK = 5  # steps, which always reach a cell next door that is clear of walls
 NARROWEST = 3  # of a room
 
 
@@ -67,6 +69,17 @@ def divide(board: Board, rooms: Array, at_most: int, key: Array) -> tuple[Array,
     plan, doors = jax.lax.scan(add_wall, _Plan(whole, jnp.zeros(places.shape[1:], bool)), turns)
     first, last = plan.rooms[(draws[0, 0] * rooms).astype(jnp.int32)].T[..., None, None]
     return plan.walls, doors, ((places >= first) & (places <= last)).all(0)
+
+
+def next_door(floor: Array, walls: Array, home: Array) -> Array:
+    """The floor outside the home room that is a short walk from it. With one room, all of it."""
+    near = floor & ~home & (steps_to(home, ~walls, _SHORT_WALK) <= _SHORT_WALK)
+    return jnp.where(near.any(), near, floor)
+
+
+def clear_of_walls(floor: Array, region: Array) -> Array:
+    """The region's cells that are beside no wall or door, where a locked ramp would lead in."""
+    return region & (steps_to(~floor, jnp.ones_like(floor), 1) > 1)
 
 
 def scatter(cells: Array, regions: Array, draws: Array, spare: Array | None = None) -> Array:

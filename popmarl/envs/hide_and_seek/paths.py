@@ -13,15 +13,19 @@ from popmarl.envs.hide_and_seek.state import State
 NO_WAY = 1000  # the steps to a goal that can't be reached
 
 
-def steps_to(goal: Array, free: Array) -> Array:
-    """For each free cell, the length of the shortest walk to the goal."""
+def steps_to(goal: Array, free: Array, most: int | None = None) -> Array:
+    """For each free cell, the length of the shortest walk to the goal, if it is at `most` so long.
+
+    By default that is the length of a walk along two sides of the board.
+    """
 
     def spread(_: Array, steps: Array) -> Array:
         edged = jnp.pad(steps, 1, constant_values=NO_WAY)
         beside = jnp.stack([edged[:-2, 1:-1], edged[2:, 1:-1], edged[1:-1, :-2], edged[1:-1, 2:]])
         return jnp.where(free, jnp.minimum(steps, beside.min(0) + 1), NO_WAY)
 
-    steps: Array = jax.lax.fori_loop(0, sum(goal.shape), spread, jnp.where(goal & free, 0, NO_WAY))
+    start = jnp.where(goal & free, 0, NO_WAY)
+    steps: Array = jax.lax.fori_loop(0, most or sum(goal.shape), spread, start)
     return steps
 
 

@@ -18,7 +18,7 @@ from popmarl.envs.hide_and_seek.game import (
     PreparationSteps,
     SeekingSteps,
 )
-from popmarl.envs.hide_and_seek.rules import ALL_ROUND, Rules
+from popmarl.envs.hide_and_seek.rules import ALL_ROUND, LockingRules, Rules
 from popmarl.envs.hide_and_seek.state import State, starting
 from popmarl.envs.protocol import rules_in_32_bits
 from popmarl.envs.unused_options import refuse_unused
@@ -64,6 +64,7 @@ class Rooms(HideAndSeek):
     home: bool = True  # hiders and boxes start in one room, and seekers outside it
     cone: Annotated[Whole, Field(ge=1, le=ALL_ROUND)] = ALL_ROUND
     hidden_objects: bool = False
+    ramp_locks: bool = False  # the courtyard's lock switch, and hiders who start near the ramps
     preparation_steps: PreparationSteps = 24
     seeking_steps: SeekingSteps = 40
     # For ablations.
@@ -118,7 +119,8 @@ class Rooms(HideAndSeek):
         board = Board(self.size, self.size) if self._marks is None else Board(*self._marks.shape)
         teams = (self.counts["hiders"][1], self.counts["seekers"][1])
         phases = (self.preparation_steps, self.seeking_steps)
-        return Rules(board, *teams, *phases, self.fixed_boxes, self.cone, self.hidden_objects)
+        kind = LockingRules if self.ramp_locks else Rules
+        return kind(board, *teams, *phases, self.fixed_boxes, self.cone, self.hidden_objects)
 
     @property
     def view(self) -> Box:
@@ -143,6 +145,9 @@ class Rooms(HideAndSeek):
             floor = ~walls & ~among(rules.board.cells, doors)
             outside = jnp.where(rooms > 1, floor & ~home, floor)
             starts = {"boxes": home, "hiders": home, "seekers": outside} if self.home else {}
+            if self.ramp_locks:
+                near = levels.next_door(floor, walls, home) if self.home else floor
+                starts |= {"hiders": near | home, "ramps": levels.clear_of_walls(floor, near)}
         else:
             walls, floor = (jnp.asarray(self._marks == x) for x in (arena.WALL, arena.FLOOR))
             doors = cell_at(*jnp.asarray(np.nonzero(self._marks == arena.DOOR)))
@@ -157,7 +162,7 @@ class Rooms(HideAndSeek):
         cells = levels.scatter(rules.board.cells, jnp.stack(regions), draws, spare=floor)
         boxes, ramps, agents = jnp.split(cells, np.cumsum(most[1:3]))
 
-        state = starting(rules.board.pack(walls), doors, agents, boxes, ramps)
+        state = rules.start(starting(rules.board.pack(walls), doors, agents, boxes, ramps))
         if self.cone < ALL_ROUND:
             facing = jax.random.choice(facing_key, jnp.array(MOVES), agents.shape)
             state = state._replace(facing=facing)

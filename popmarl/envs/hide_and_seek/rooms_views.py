@@ -52,6 +52,8 @@ def team_views(rules: Rules, state: State, side: int) -> tuple[Array, Array]:
         boxes = shown[:, kinds == BOX, None] & (layout.boxes[:, None] == cells[:, None])
         boxes &= kinds <= BOX
         locks = (boxes * layout.locks[:, None]).sum(1)
+        if layout.ramp_locks is not None:
+            locks += np.eye(len(kinds), dtype=np.int32)[:, kinds == RAMP] @ layout.ramp_locks
         nearest = jnp.zeros_like(shown)
         for kind in KINDS:
             least = steps.min(-1, keepdims=True, where=shown & (kinds == kind), initial=MAX_SIZE**2)

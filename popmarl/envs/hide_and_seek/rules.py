@@ -52,6 +52,10 @@ class Rules:
         """HIDERS or SEEKERS, [agent]."""
         return np.repeat(np.array([HIDERS, SEEKERS], np.int32), [self.hiders, self.seekers])
 
+    def start(self, state: State) -> State:
+        """A first state, with any parts that only these rules need."""
+        return state
+
     def seeking(self, state: State) -> Array:
         """Whether the next step belongs to the seeking phase."""
         return state.time >= self.preparation_steps
@@ -177,6 +181,20 @@ class Rules:
         # The ramp is the only way up, so a seeker on a wall has used it.
         on_wall = self.board.holds(state.walls, state.layout.agents[self.hiders :])
         return state._replace(seeker_climbed=state.seeker_climbed | on_wall.any())
+
+
+@dataclass(frozen=True)
+class LockingRules(Rules):
+    """Locking is a switch that goes with any move, and it locks ramps too."""
+
+    num_actions: ClassVar[int] = 2 * LOCK
+
+    def start(self, state: State) -> State:
+        layout = state.layout._replace(ramp_locks=jnp.zeros_like(state.layout.ramps))
+        return state._replace(layout=layout, prepared=layout)
+
+    def _lockable(self, layout: Layout) -> np.ndarray:
+        return np.where(is_box(layout), super()._lockable(layout), True)
 
 
 def is_box(layout: Layout) -> np.ndarray:

@@ -1,34 +1,28 @@
-"""What the courtyard adds to the rules: a lock switch, crates, and boxes to climb and ride."""
+"""What the courtyard adds to the rules: crates, and boxes to climb and ride."""
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from popmarl.envs.hide_and_seek.board import FAR_AWAY, adjacent, among
-from popmarl.envs.hide_and_seek.rules import LOCK, Rules, is_box, move_of
+from popmarl.envs.hide_and_seek.rules import LockingRules, Rules, is_box, move_of
 from popmarl.envs.hide_and_seek.state import HIDERS, Layout, State, Surfing
 
 ROOM = 3  # the side of the courtyard's room. Its walls lie in the row and column of this number.
 
 
 @dataclass(frozen=True)
-class SurfingRules(Rules):
+class SurfingRules(LockingRules):
     crates: int = 0  # the last of the boxes, which are too wide for a door
     no_riding: bool = False
     no_ramp_locks: bool = False
     no_crate_locks: bool = False
 
-    num_actions: ClassVar[int] = 2 * LOCK
-
     def start(self, state: State) -> State:
-        """A first state, with the parts that only these rules need."""
-        layout = state.layout._replace(ramp_locks=jnp.zeros_like(state.layout.ramps))
         nobody = jnp.zeros(self.seekers, bool)
-        surfing = Surfing(nobody, nobody, jnp.bool(False))
-        return state._replace(layout=layout, prepared=layout, surfing=surfing)
+        return super().start(state)._replace(surfing=Surfing(nobody, nobody, jnp.bool(False)))
 
     def is_crate(self, layout: Layout) -> np.ndarray:
         """[object]"""

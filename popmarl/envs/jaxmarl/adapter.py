@@ -31,7 +31,7 @@ class JaxMarl(Env):
     def __init__(self, family: Family, teams: Mapping[str, Sequence[Agent]], ids: bool) -> None:
         self._family, env, key = family, family.env, jax.random.key(0)
         # The declared views are not always the real ones, in shape or in bounds.
-        observations, inner = jax.eval_shape(env.reset, key)
+        observations, inner = jax.eval_shape(family.reset, key)
         views = jax.eval_shape(family.views, observations)
         self._spaces = {agent: env.action_space(agent) for agent in family.agents}
         self._squads = {name: Squad(a, views, self._spaces, ids) for name, a in teams.items()}
@@ -47,13 +47,19 @@ class JaxMarl(Env):
             )
             for name, squad in self._squads.items()
         )
+        self.game_type = family.game_type()
+        sides = [{frozenset(x) for x in own.values()} for own in (teams, family.teams())]
+        if (
+            self.game_type == "competitive" and sides[0] != sides[1]
+        ):  # allies apart, or foes together
+            self.game_type = "mixed"
         if family.draw:
             self.render = functools.partial(_render, family)  # type: ignore[method-assign]
         if family.shaped:
             self.shaping = _shaping  # type: ignore[method-assign]
 
     def reset(self, key: Array) -> State:
-        observations, inner = conformed(tuple(self._family.env.reset(key)), self._like)
+        observations, inner = conformed(tuple(self._family.reset(key)), self._like)
         returns = {name: jnp.float32(0) for name in self._squads}
         shaping = self._by_team(dict.fromkeys(self._family.agents, 0), jnp.float32)
         return State(inner, observations, returns, shaping if self._family.shaped else {})

@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array
 
 from popmarl.envs import single_agent
-from popmarl.envs.jaxmarl import pictures
+from popmarl.envs.jaxmarl import kitchen, pictures
 from popmarl.envs.jaxmarl.squad import Agent, ByAgent, as_view
+from popmarl.envs.protocol import GameType
 from popmarl.experience import PyTree
 from popmarl.trees import take
 
@@ -33,6 +34,13 @@ class Family:
     def teams(self) -> dict[str, Sequence[Agent]]:
         """The agents that are on none are played by the game itself."""
         return {"agents" if len(self.agents) > 1 else single_agent.NAME: self.agents}
+
+    def game_type(self) -> GameType:
+        """Between the family's own teams."""
+        return "competitive" if len(self.teams()) > 1 else "cooperative"
+
+    def reset(self, key: Array) -> PyTree:
+        return self.env.reset(key)
 
     def step(self, key: Array, state: PyTree, actions: ByAgent) -> PyTree:
         """JaxMARL's `step_env`, which neither resets the game nor drops its last observation."""
@@ -145,6 +153,18 @@ class Overcooked(Family):
         return {"soups": earned / _SOUP_REWARD}
 
 
+class OvercookedFeatures(Overcooked):
+    """The same game. Nothing reads JaxMARL's own views, so the compiler drops them."""
+
+    def reset(self, key: Array) -> PyTree:
+        _, state = super().reset(key)
+        return kitchen.features(self.env, state), state
+
+    def step(self, key: Array, state: PyTree, actions: ByAgent) -> PyTree:
+        _, state, *rest = super().step(key, state, actions)
+        return kitchen.features(self.env, state), state, *rest
+
+
 class OvercookedV2(Overcooked):
     draw = staticmethod(pictures.second_kitchen)
 
@@ -164,6 +184,10 @@ class Hanabi(Family):
 class Navigation(Family):
     draw = staticmethod(pictures.floor_plan)
 
+    def game_type(self) -> GameType:
+        """Each robot has a goal of its own, and the others are in its way."""
+        return "mixed"
+
     def retired(self, state: PyTree) -> ByAgent:
         return dict(zip(self.agents, self._stopped(state), strict=True))
 
@@ -177,6 +201,9 @@ class Navigation(Family):
 
 class Dilemma(Family):
     """Everyone plays for themselves. More than two agents share one policy, unless told not to."""
+
+    def game_type(self) -> GameType:
+        return "mixed"
 
     def teams(self) -> dict[str, Sequence[Agent]]:
         if len(self.agents) != 2:

@@ -15,13 +15,14 @@ import numpy as np
 
 from popmarl.envs.contract import check_shapes
 from popmarl.envs.jaxmarl.adapter import JaxMarl
-from popmarl.envs.jaxmarl.families import Family, Particles, Smax, family_of
+from popmarl.envs.jaxmarl.families import Family, OvercookedFeatures, Particles, Smax, family_of
 from popmarl.envs.jaxmarl.squad import Agent
 from popmarl.envs.protocol import MAX_TEAMS
 from popmarl.envs.unused_options import refuse_unused
 from popmarl.errors import UserError, unknown
+from popmarl.field_types import as_spelled
 
-_OUR_OPTIONS = ("teams", "agent_ids")
+_VIEWS = ("grid", "features")  # of Overcooked
 _PARTICLE_OPTIONS = (  # MPE reads these from its **kwargs, and ignores any others
     *("rad", "moveable", "silent", "collide", "mass", "accel", "max_speed", "u_noise", "c_noise"),
     *("damping", "contact_force", "contact_margin"),
@@ -37,7 +38,10 @@ def from_jaxmarl(name: str, options: Mapping[str, Any]) -> JaxMarl:
         jaxmarl = _imported(name)
         _require_playable(jaxmarl, name)
         refuse_unused(f"jaxmarl/{name}", options)
-        theirs = {key: value for key, value in options.items() if key not in _OUR_OPTIONS}
+        theirs = {key: value for key, value in options.items() if key not in _our_options(name)}
+        view = as_spelled(str(options.get("view", "grid")), _VIEWS)
+        if name == "overcooked" and view not in _VIEWS:
+            raise unknown("env.view", view, _VIEWS)
         ids = options.get("agent_ids", False)
         if not isinstance(ids, bool):
             raise UserError(f"env.agent_ids should be true or false, but is {ids!r}.")
@@ -45,7 +49,10 @@ def from_jaxmarl(name: str, options: Mapping[str, Any]) -> JaxMarl:
             family = family_of(jaxmarl.make(name))
             if arguments := _arguments(jaxmarl, name, family, theirs):
                 family = family_of(jaxmarl.make(name, **arguments))
+            family = OvercookedFeatures(family.env) if view == "features" else family
             adapted = JaxMarl(family, _teams(family, options.get("teams")), ids)
+            if theirs.get("shared_rewards"):  # of the coin game, which keeps no record of it
+                adapted.game_type = "cooperative"
             check_shapes(adapted)
         except UserError:
             raise
@@ -57,6 +64,10 @@ def from_jaxmarl(name: str, options: Mapping[str, Any]) -> JaxMarl:
                 ) from None
             raise UserError(f"JaxMARL's own {name} fails: {cause}. Try a newer jaxmarl.") from None
     return adapted
+
+
+def _our_options(name: str) -> tuple[str, ...]:
+    return ("teams", "agent_ids", *["view"] * (name == "overcooked"))
 
 
 @contextlib.contextmanager
@@ -107,7 +118,7 @@ def _arguments(jaxmarl: Any, name: str, plain: Family, given: Mapping[str, Any])
     makers = [type(plain.env)]
     makers += [jaxmarl.environments.SMAX] if isinstance(plain, Smax) else []
     makers += [jaxmarl.environments.SimpleMPE] if isinstance(plain, Particles) else []
-    known = {*_OUR_OPTIONS, *(_PARTICLE_OPTIONS if isinstance(plain, Particles) else ())}
+    known = {*_our_options(name), *(_PARTICLE_OPTIONS if isinstance(plain, Particles) else ())}
     for maker in makers:
         parameters = inspect.signature(maker).parameters.values()
         known |= {p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD}

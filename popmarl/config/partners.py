@@ -1,0 +1,87 @@
+"""The `partners` table: who fills some of a team's seats, and whether they can."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TypeAlias
+
+from popmarl.config.components import Component
+from popmarl.config.schema import MAX_SLOTS, Config, PartnerSettings
+from popmarl.config.teams import build_learner
+from popmarl.config.validation import require_table, validated
+from popmarl.errors import UserError, unknown
+from popmarl.field_types import Table
+from popmarl.league.partners import OWN_POOLS
+from popmarl.training.acting import baseline_player, is_baseline
+
+StoredPool: TypeAlias = Callable[
+    [Sequence[str], int, str, Component], tuple[Table | None, int] | None
+]
+"""From a pool's sources, its number of skills, the team and the game, to its learner and size."""
+
+
+def is_trained(pool: Sequence[str]) -> bool:
+    """Whether the pool is taken from other runs or files."""
+    return pool[0] not in OWN_POOLS and not is_baseline(pool[0])
+
+
+def build_partners(env: Component, table: object, stored: StoredPool | None) -> PartnerSettings:
+    """The pool's learner and size become settings, so that the run outlives its sources."""
+    given = require_table(table, "partners")
+    if "pool" not in given:
+        raise UserError(
+            "Partners need a pool. Set partners.pool to live, archive or a run's folder."
+        )
+    learner = given.pop("learner", None)
+    settings = validated(PartnerSettings, given, "partners.")
+    settings = _seated(env, settings)
+    pool = settings.pool
+    if alone := [who for who in pool if not is_trained([who])]:
+        if len(pool) > 1:
+            raise UserError(
+                f"partners.pool lists {alone[0]} with others. Name it alone, or only runs."
+            )
+        for key in given.keys() & {"skill", "size"} | ({"learner"} if learner else set()):
+            raise UserError(
+                f"partners.{key} is for a pool from other runs, not {alone[0]}. Remove it."
+            )
+        if is_baseline(alone[0]):
+            baseline_player(alone[0], env.built)
+        return settings
+    if found := stored and stored(pool, len(settings.skill or [1]), str(settings.team), env):
+        learner, settings = found[0] or learner, _sized(settings, found[1])
+    return replace(settings, learner=learner and build_learner(env, learner, "partners.learner"))
+
+
+def _sized(settings: PartnerSettings, size: int) -> PartnerSettings:
+    if size > MAX_SLOTS:
+        raise UserError(
+            f"partners.pool has {size:,} partners, and the limit is {MAX_SLOTS:,}. Name fewer."
+        )
+    return replace(settings, size=size)
+
+
+def _seated(env: Component, settings: PartnerSettings) -> PartnerSettings:
+    """By default, all but one of the seats of the first team that has several."""
+    sizes = {team.name: team.size for team in env.built.teams}
+    team = settings.team or next((x for x in sizes if sizes[x] > 1), next(iter(sizes)))
+    if team not in sizes:
+        raise unknown("team", team, sizes)
+    if sizes[team] == 1:
+        raise UserError(
+            f"The team {team!r} is one agent, so it has no seat for a partner. Remove partners."
+            + " To train with fixed players on another team, freeze that team." * (len(sizes) > 1)
+        )
+    if (seats := settings.seats or sizes[team] - 1) >= sizes[team]:
+        raise UserError(
+            f"partners.seats is {seats}, which leaves none of the {sizes[team]} seats of {team!r} "
+            f"to the member. Set it to {sizes[team] - 1} or fewer."
+        )
+    return replace(settings, team=team, seats=seats)
+
+
+def require_learning(config: Config, learning: Sequence[str]) -> None:
+    if config.partners and config.partners.team not in learning:
+        raise UserError(
+            f"The team {config.partners.team!r} has no members that learn, so it needs no "
+            f"partners. Set partners.team={learning[0]}."
+        )

@@ -1,0 +1,1 @@
+"""Curricula: which levels of a game a member trains on."""

@@ -1,0 +1,122 @@
+"""Tables of fresh games between one run's players: win rates, returns, or cross-play."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from popmarl.envs.protocol import Env, game_type_of
+from popmarl.evaluation import cross_play, round_robin
+from popmarl.evaluation.members import lineup_of, snapshots_of
+from popmarl.evaluation.policy import Policy, is_finite
+from popmarl.evaluation.saved_run import SavedRun
+from popmarl.reports import charts
+
+_EPISODES = 64  # for each cell
+_FEWEST_EPISODES, _CROSS_PLAY_EPISODES = 8, 4096  # for each cell, and in all
+_SNAPSHOTS, _MEMBERS = 10, 4  # of each team
+_CROSS_PLAYERS = 32
+_ORDER = "Snapshots come first, as member@steps, and then the members as they were last saved."
+
+
+class HeatMap(NamedTuple):
+    heading: str
+    about: str
+    columns: Sequence[str]
+    rows: dict[str, list[tuple[str, str]]]  # each cell's text and colour
+    chart: charts.Chart
+
+
+def heat_maps(run: SavedRun) -> list[HeatMap]:
+    """With opponents, of the first team against each of the others."""
+    env = run.plan.env
+    if cross_play.applies(env):
+        return [_cross_play(run)]
+    if len(env.teams) == 1:
+        return []
+    players = {team.name: _some_players(run, team.name) for team in env.teams}
+    return [x for other in range(1, len(players)) for x in _against(env, players, other)]
+
+
+def episodes_for(players: int) -> int:
+    """For each cell of a table of cross-play."""
+    return int(np.clip(_CROSS_PLAY_EPISODES // players**2, _FEWEST_EPISODES, _EPISODES))
+
+
+def _cross_play(run: SavedRun) -> HeatMap:
+    sides = [side[:_CROSS_PLAYERS] for side in cross_play.line_ups([run], 0)]
+    names, episodes = [str(x.member) for x in sides[0]], episodes_for(len(sides[0]))
+    table = cross_play.returns(
+        run.plan.env, [[x.policy for x in side] for side in sides], episodes, 0
+    )
+    about = (
+        f"Mean returns in {episodes} fresh episodes, with the row's member in the first seat and "
+        "the column's in the others. The diagonal is self-play."
+    )
+    sides_named = ("member in the first seat", "member in the others")
+    return _drawn("Cross-play", "Cross-play", about, sides_named, names, names, table, episodes)
+
+
+def _against(env: Env, players: Mapping[str, Mapping[str, Policy]], other: int) -> list[HeatMap]:
+    teams = [list(players)[side] for side in (0, other)]
+    # A further team is played by its last player, which is a member.
+    sides = [[*own.values()][0 if team in teams else -1 :] for team, own in players.items()]
+    table = round_robin.play(env, sides, (0, other), _EPISODES, seed=0)
+    games = "{} (rows) against {} (columns), in {} fresh episodes each. ".format(*teams, _EPISODES)
+    games += _ORDER + " A member plays for each further team." * (len(players) > 2)
+    rows, columns = (list(players[team]) for team in teams)
+    if game_type_of(env) == "competitive":
+        words = ("Win rates", f"Win rates of {teams[0]}, in percent", f"In percent, of {games}")
+        return [_drawn(*words, teams, rows, columns, table.outcomes.mean(-1), _EPISODES, wins=True)]
+    return [
+        _drawn(
+            "Returns",
+            title,
+            f"{title}, for {games}",
+            teams,
+            rows,
+            columns,
+            table.returns[..., side],
+            _EPISODES,
+        )
+        for team, side in zip(teams, (0, other), strict=True)
+        for title in [f"Mean returns of {team}"]
+    ]
+
+
+def _drawn(
+    heading: str,
+    title: str,
+    about: str,
+    sides: Sequence[str],
+    rows: Sequence[str],
+    columns: Sequence[str],
+    table: np.ndarray,
+    episodes: int,
+    wins: bool = False,
+) -> HeatMap:
+    low, span, decimals = table.min(), np.ptp(table) or 1, cross_play.decimals_for(table)
+
+    def cell(value: float) -> tuple[str, str]:
+        if wins:
+            return f"{100 * value:.0f}", charts.shade(value)
+        return f"{value:.{decimals}f}", charts.depth((value - low) / span)
+
+    cells = {name: list(map(cell, row)) for name, row in zip(rows, table.tolist(), strict=True)}
+    other, measure = (
+        "partner" if heading == "Cross-play" else "opponent",
+        "win_rate" if wins else "return",
+    )
+    sheet = [
+        {"player": rows[row], other: columns[column], measure: float(value), "episodes": episodes}
+        for (row, column), value in np.ndenumerate(table)
+    ]
+    return HeatMap(
+        heading, about, columns, cells, charts.heat_map(title, sides, cells, columns, sheet)
+    )
+
+
+def _some_players(run: SavedRun, team: str) -> dict[str, Policy]:
+    """A spread of snapshots from the oldest, and then the first members."""
+    members = [(str(n), x) for n, x in enumerate(lineup_of(run)[team]) if is_finite(x)]
+    return snapshots_of(run, team, _SNAPSHOTS) | dict(members[:_MEMBERS])

@@ -15,6 +15,9 @@ from popmarl.envs.gymnax_adapter import from_gymnax
 from popmarl.envs.hide_and_seek.courtyard import Courtyard
 from popmarl.envs.hide_and_seek.quadrant import Quadrant
 from popmarl.envs.hide_and_seek.rooms import Rooms
+from popmarl.envs.hide_and_seek.transfer.building import Blueprint, Shelter
+from popmarl.envs.hide_and_seek.transfer.counting import ObjectCounting
+from popmarl.envs.hide_and_seek.transfer.locking import LockAndReturn, SequentialLock
 from popmarl.envs.jaxmarl.making import from_jaxmarl
 from popmarl.envs.maxatar.asterix import Asterix
 from popmarl.envs.maxatar.breakout import Breakout
@@ -60,6 +63,11 @@ ENVS = Kind(
         "hide_and_seek/quadrant": Quadrant,
         "hide_and_seek/rooms": Rooms,
         "hide_and_seek/courtyard": Courtyard,
+        "hide_and_seek/lock_and_return": LockAndReturn,
+        "hide_and_seek/sequential_lock": SequentialLock,
+        "hide_and_seek/blueprint": Blueprint,
+        "hide_and_seek/shelter": Shelter,
+        "hide_and_seek/object_counting": ObjectCounting,
         "maxatar/asterix": Asterix,
         "maxatar/breakout": Breakout,
         "maxatar/freeway": Freeway,

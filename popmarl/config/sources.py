@@ -62,8 +62,9 @@ def pair_defaults(env: str, learner: str) -> Table:
     files = {path.stem: path for path in (_PRESETS / "defaults").glob("*.toml")}
     tables = read_toml(files[family]) if family in files else {}
     defaults = dict(tables.get(learner, {}))
-    for pattern, own in tables.get("games", {}).items():
-        defaults |= own.get(learner, {}) if fnmatch.fnmatchcase(game, pattern) else {}
+    for patterns, own in tables.get("games", {}).items():
+        if any(fnmatch.fnmatchcase(game, pattern) for pattern in patterns.split()):
+            defaults |= own.get(learner, {})
     return defaults
 
 

@@ -15,7 +15,7 @@ from rich.text import Text
 from popmarl.config.validation import validated
 from popmarl.envs.hide_and_seek import console
 from popmarl.envs.hide_and_seek.game import SIDES, HideAndSeek
-from popmarl.envs.hide_and_seek.surfing import SurfingRules
+from popmarl.envs.hide_and_seek.rules import LockingRules
 from popmarl.envs.protocol import Step
 from popmarl.errors import UserError, option, unknown
 from popmarl.evaluation import keyboard, player_spec
@@ -134,7 +134,7 @@ class _Session:
         policies = [side[number % len(side)].params for side in sides]
         key, side = jax.random.fold_in(jax.random.key(seed), number), SIDES[self.team]
         game, rules, switch = self.start(key), self.env.rules, False
-        switches = console.SWITCH if isinstance(rules, SurfingRules) else ()
+        switches = console.SWITCH if isinstance(rules, LockingRules) else ()
         presses = (key for key in keys if key in console.ACTIONS or key in switches)
 
         def show(footer: str) -> None:

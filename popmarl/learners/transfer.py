@@ -56,6 +56,14 @@ def weights_of(learner: Learner, state: PyTree) -> dict[str, Array]:
 
 
 @in_32_bits
+def weight_shapes(learner: Learner, team: Team) -> dict[str, tuple[int, ...]]:
+    shapes = jax.eval_shape(
+        lambda: weights_of(learner, learner.init(team_for(learner, team), jax.random.key(0)))
+    )
+    return {name: x.shape for name, x in shapes.items()}
+
+
+@in_32_bits
 def policy_sources(learner: Learner, team: Team) -> dict[str, str]:
     """For each weight that starts as a copy of a part of the policy, the name of that part.
 

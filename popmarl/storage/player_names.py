@@ -9,6 +9,7 @@ import numpy as np
 from popmarl.envs.hide_and_seek.courtyard import Courtyard
 from popmarl.envs.hide_and_seek.game import SIDES
 from popmarl.envs.hide_and_seek.rooms import Rooms
+from popmarl.envs.hide_and_seek.transfer.task import Task
 from popmarl.errors import UserError, unknown
 from popmarl.field_types import as_spelled
 from popmarl.league.archive import Archive
@@ -42,31 +43,36 @@ def policy_files(who: object) -> list[Path]:
 
 
 def _shipped_pair(words: list[str]) -> tuple[Path, str]:
-    """The folder that `[courtyard/]PHASE[/TEAM]` names, and the team or ""."""
+    """The folder that `[MAP/]PHASE[/TEAM]` names, and the team or ""."""
     known = (*SIX_PHASES, ROOMS, COURTYARD)
     if (first := as_spelled(words[0] or PHASES[-1], known)) not in known:
         raise unknown("shipped pair", first, known)
-    if first in (*PHASES, ROOMS):
+    has_phase = len(words) > 1 and words[1] not in ("", *SIDES)
+    if first in PHASES or (first == ROOMS and not has_phase):
         return _PRETRAINED / first, "/".join(words[1:])
-    words = words[first == COURTYARD :]
-    if not words or words[0] in ("", *SIDES):
-        words = [SIX_PHASES[-1], *words]
-    if (phase := as_spelled(words[0], SIX_PHASES)) not in SIX_PHASES:
-        raise unknown("phase", phase, SIX_PHASES)
-    return _PRETRAINED / COURTYARD / phase, "/".join(words[1:])
+    if first in SIX_PHASES:
+        words = [COURTYARD, *words]
+    elif not has_phase:
+        words = [first, SIX_PHASES[-1], *words[1:]]
+    place, phases = (ROOMS, PHASES[1:]) if first == ROOMS else (COURTYARD, SIX_PHASES)
+    if (phase := as_spelled(words[1], phases)) not in phases:
+        raise unknown("phase", phase, phases)
+    return _PRETRAINED / place / phase, "/".join(words[2:])
 
 
 def in_game(who: T, env: object) -> T | str:
-    """`pretrained`, and in the courtyard also a phase's name, mean the pairs of this map."""
+    """`pretrained`, and where ramps lock also a phase's name, mean the pairs of this map."""
     if not isinstance(who, str):
         return who
     word, _, part = who.partition(":")
-    if who == "pretrained" and isinstance(env, Rooms):
-        return f"{who}:{ROOMS}"
     is_phase = as_spelled(part.partition("/")[0], PHASES) in ("", *PHASES)
-    if word == "pretrained" and is_phase and isinstance(env, Courtyard):
+    if word != "pretrained" or not is_phase:
+        return who
+    if isinstance(env, Task) or (isinstance(env, Rooms) and env.ramp_locks):
+        return f"{word}:{ROOMS}/{part or PHASES[-1]}"
+    if isinstance(env, Courtyard):
         return f"{word}:{COURTYARD}/{part}".removesuffix("/")
-    return who
+    return f"{word}:{ROOMS}" if isinstance(env, Rooms) and not part else who
 
 
 def policy_file_for(team: str, who: str, env: object) -> Path | None:

@@ -8,7 +8,7 @@ from jax import Array
 from rich.text import Text
 
 from popmarl.envs.hide_and_seek.board import MOVES, present
-from popmarl.envs.hide_and_seek.rules import GRAB, LOCK, STAY, WALK, Rules
+from popmarl.envs.hide_and_seek.rules import GRAB, LOCK, STAY, WALK, LockingRules, Rules
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS, UNLOCKED, State
 from popmarl.envs.hide_and_seek.surfing import SurfingRules
 
@@ -37,10 +37,11 @@ def action_for(key: str, switch: bool) -> int:
 
 
 def help_for(rules: Rules, switch: bool) -> str:
-    if not isinstance(rules, SurfingRules):
+    if not isinstance(rules, LockingRules):
         return _HELP
+    crate = "{ } crate   " * isinstance(rules, SurfingRules)
     return (
-        f"{_HELP}\n{{ }} crate   /h| /s| locked ramp    "
+        f"{_HELP}\n{crate}/h| /s| locked ramp    "
         f"l: lock with every move, now {'ON' if switch else 'off'}"
     )
 

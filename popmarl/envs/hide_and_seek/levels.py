@@ -14,6 +14,13 @@ _SHORT_WALK = 5  # steps, which always reach a cell next door that is clear of w
 NARROWEST = 3  # of a room
 
 
+class Floorplan(NamedTuple):
+    walls: Array  # [row, column] bool
+    doors: Array  # [door]
+    rooms: Array  # [room, row, column] bool: the floor of each
+    home: Array  # [row, column] bool: that of a random one
+
+
 class _Plan(NamedTuple):
     rooms: Array  # [room, axis, end]: the first and last row, and column. One not made yet is 0.
     walls: Array  # [row, column] bool
@@ -36,8 +43,8 @@ def most_rooms(size: int) -> int:
     return ((size + 5) // 6) ** 2
 
 
-def divide(board: Board, rooms: Array, at_most: int, key: Array) -> tuple[Array, Array, Array]:
-    """The walls of that many rooms, their doors, [at_most - 1], and the floor of a random one.
+def divide(board: Board, rooms: Array, at_most: int, key: Array) -> Floorplan:
+    """That many rooms, in arrays that have space for `at_most`.
 
     Each wall divides a room in two, and has one door. Walls lie in odd rows and columns, and doors
     at even places along them. So no later wall can end at a door, and the floor stays connected.
@@ -67,8 +74,14 @@ def divide(board: Board, rooms: Array, at_most: int, key: Array) -> tuple[Array,
     draws = jax.random.uniform(key, (at_most, 2))
     turns = (jnp.arange(1, at_most), draws[1:])
     plan, doors = jax.lax.scan(add_wall, _Plan(whole, jnp.zeros(places.shape[1:], bool)), turns)
-    first, last = plan.rooms[(draws[0, 0] * rooms).astype(jnp.int32)].T[..., None, None]
-    return plan.walls, doors, ((places >= first) & (places <= last)).all(0)
+
+    def floor_of(room: Array) -> Array:
+        first, last = room.T[..., None, None]
+        return jnp.all((places >= first) & (places <= last), 0)
+
+    floors = jax.vmap(floor_of)(plan.rooms) & (jnp.arange(at_most) < rooms)[:, None, None]
+    home = floor_of(plan.rooms[(draws[0, 0] * rooms).astype(jnp.int32)])
+    return Floorplan(plan.walls, doors, floors, home)
 
 
 def next_door(floor: Array, walls: Array, home: Array) -> Array:

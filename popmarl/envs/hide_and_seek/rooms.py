@@ -141,13 +141,13 @@ class Rooms(HideAndSeek):
         rooms, *counts = jax.random.randint(count_key, least.shape, least, most + 1)
 
         if self._marks is None:
-            walls, doors, home = levels.divide(rules.board, rooms, most[0], wall_key)
+            walls, doors, _, home = levels.divide(rules.board, rooms, most[0], wall_key)
             floor = ~walls & ~among(rules.board.cells, doors)
             outside = jnp.where(rooms > 1, floor & ~home, floor)
             starts = {"boxes": home, "hiders": home, "seekers": outside} if self.home else {}
             if self.ramp_locks:
                 near = levels.next_door(floor, walls, home) if self.home else floor
-                starts |= {"hiders": near | home, "ramps": levels.clear_of_walls(floor, near)}
+                starts |= {"hiders": near, "ramps": levels.clear_of_walls(floor, near)}
         else:
             walls, floor = (jnp.asarray(self._marks == x) for x in (arena.WALL, arena.FLOOR))
             doors = cell_at(*jnp.asarray(np.nonzero(self._marks == arena.DOOR)))

@@ -30,13 +30,20 @@ def space(rules: Rules, entities: int) -> Box:
     return Box((own + entities * width,), -bound, bound, entities=(own, width))
 
 
-def team_views(rules: Rules, state: State, side: int) -> tuple[Array, Array]:
-    """One side's views, and its critic's views, which hide nothing. Both are [agent, feature]."""
+def team_views(
+    rules: Rules, state: State, side: int, marks: Array | None = None
+) -> tuple[Array, Array]:
+    """One side's views, and its critic's views, which hide nothing. Both are [agent, feature].
+
+    The cells `marks` appear as further teammates.
+    """
     layout = state.layout
     team, rivals = np.flatnonzero(rules.sides == side), np.flatnonzero(rules.sides != side)
-    others = np.array([[*team[team != agent], *rivals] for agent in team])
-    objects = (state.doors, layout.boxes, layout.ramps)
-    kinds = np.repeat(KINDS, [*map(len, objects), len(team) - 1, len(rivals)])
+    others = np.array([[*team[team != agent], *rivals] for agent in team], int)
+    objects = (state.doors, layout.boxes, layout.ramps, state.doors[:0] if marks is None else marks)
+    kinds = np.repeat(
+        [*KINDS[:-1], TEAMMATE, OPPONENT], [*map(len, objects), len(team) - 1, len(rivals)]
+    )
 
     def by_entity(of_objects: Array, of_agents: Array) -> Array:
         """[agent, entity]"""

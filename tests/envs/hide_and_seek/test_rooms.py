@@ -92,7 +92,7 @@ def test_hiders_and_boxes_share_a_room_without_seekers_only_at_home(home):
 def test_the_most_rooms_that_are_allowed_always_fit(size):
     most, keys = most_rooms(size), jax.random.split(jax.random.key(size), 300)
     made = jax.jit(jax.vmap(lambda key: divide(Board(size, size), most, most, key)))(keys)
-    for walls, doors, _ in zip(*jax.device_get(made), strict=True):
+    for walls, doors, *_ in zip(*jax.device_get(made), strict=True):
         require_sound_rooms(walls, doors, most)
 
 

@@ -61,7 +61,9 @@ def cross_play():
 def draw(returns):
     figure, both = plt.subplots(1, 2, figsize=(6.4, 3.2), layout="constrained")
     table, count = np.array(returns), len(SEEDS)
-    for axes, name, start in zip(both, ("Self-play", "Fictitious co-play"), (0, count), strict=True):
+    for axes, name, start in zip(
+        both, ("Self-play", "Fictitious co-play"), (0, count), strict=True
+    ):
         own = table[start : start + count, start : start + count]
         axes.imshow(own, cmap="Blues", vmin=0, vmax=1.6 * table.max())
         for (row, column), value in np.ndenumerate(own):

@@ -34,7 +34,7 @@ class Field(NamedTuple):
 class Lava:
     """Walk to the goal. Most fields are empty, but in a few, three cells in ten are deadly."""
 
-    hard: float = 0.05
+    hard: float = 0.01
     teams: ClassVar = (Team("walker", 1, Box(((2 * SIGHT + 1) ** 2 + 2,)), Discrete(4)),)
 
     def reset(self, key):
@@ -63,12 +63,11 @@ def train(curriculum, seeds=SEEDS, steps=STEPS):
     config = popmarl.configure(env=Lava, curriculum=curriculum, **settings)
     runs = popmarl.train(config, OUT / curriculum, resume=True)
     every, hard = (
-        [run.evaluate(episodes=EPISODES, worst=0.1, env=env)["teams"]["walker"] for run in runs]
+        [run.evaluate(episodes=EPISODES, env=env)["teams"]["walker"] for run in runs]
         for env in ({}, {"hard": 1.0})
     )
     return {
         "every": [x["return_mean"] for x in every],
-        "worst": [x["worst_return"] for x in every],
         "hard": [x["return_mean"] for x in hard],
     }
 
@@ -77,8 +76,8 @@ JOBS = {name: functools.partial(train, name) for name in ("random", "learnabilit
 
 if __name__ == "__main__":
     done = jobs.complete("rare_levels", JOBS)
-    print("| curriculum | all levels | the worst tenth | hard levels |")
+    print("| curriculum | all levels | hard levels |")
     for name in JOBS:
-        shares = (100 * np.array(done[name][x]) for x in ("every", "worst", "hard"))
+        shares = (100 * np.array(done[name][x]) for x in ("every", "hard"))
         cells = (f"{x.mean():.1f} ± {x.std(ddof=1):.1f}" for x in shares)
         print(f"| `{name}` | {' | '.join(cells)} |")

@@ -114,7 +114,7 @@ def test_the_command_and_the_report_show_cross_play(levers, command, tmp_path):
 
 
 def test_a_partner_takes_either_seat_and_may_be_a_script(duets):
-    policy, own = duets[0].policy(member=1), habits(duets[0])[1]
+    policy, own = duets[0].policy(member=2), habits(duets[0])[2]
     found = duets[1].evaluate(policy=policy, partner="scripted", episodes=400)
     assert stat(found, "seat_0") + stat(found, "seat_1") == pytest.approx(own + 7)
     assert (stat(found, "seat_0") - 7) / (own - 7) == pytest.approx(0.5, abs=0.1)

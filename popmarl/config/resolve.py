@@ -74,8 +74,8 @@ def resolve(
         league.setdefault("snapshots", _SINGLE_AGENTS_SNAPSHOTS)
     built = {"env": env, "learner": learner, "teams": teams, "league": league}
     built["curriculum"] = components.build(CURRICULA, table["curriculum"], "curriculum")
-    if table.get("partners") is not None:
-        built["partners"] = build_partners(env, table["partners"], stored_pool)
+    if (partners := table.pop("partners", None)) is not None:
+        built["partners"] = build_partners(env, partners, stored_pool)
     config = validated(Config, table | built, "")
     check_seats(config)
     if "steps" not in table:

@@ -87,7 +87,7 @@ def _distinct(value: Any) -> Any:
 
 def _pool(value: Any) -> Any:
     listed = value if isinstance(value, list | tuple) else [value]
-    if not listed or any(isinstance(x, bool | dict) or x == "" for x in listed):
+    if not listed or any(isinstance(x, bool | dict | None) or x == "" for x in listed):
         raise ValueError("should be live, archive, a run, an exported file, or a list of runs")
     return [as_spelled(str(getattr(x, "path", x)), (*OWN_POOLS, *BASELINES)) for x in listed]
 

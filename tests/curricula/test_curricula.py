@@ -171,7 +171,7 @@ def test_the_payoff_table_and_the_logs_keep_to_the_games_own_levels(tmp_path):
 
 def test_the_worst_levels_are_told_from_bad_luck():
     """Random play earns 0 on 45% of the levels, and ½ on the next 10%."""
-    found = popmarl.evaluate(Tenth, episodes=2000, worst=0.5)["teams"]["player"]
+    found = popmarl.evaluate(Tenth, episodes=8000, worst=0.5)["teams"]["player"]
     assert found["worst_return"] == pytest.approx(0.05 * 0.5 / 0.5, abs=0.02)
     coin = popmarl.evaluate("games/rock_paper_scissors", episodes=2000, worst=0.1)["teams"]["first"]
     assert coin["worst_return"] == pytest.approx(0, abs=0.07)

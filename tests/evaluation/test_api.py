@@ -99,10 +99,10 @@ def test_watch_overwrites_no_file_that_it_was_not_given(tmp_path, monkeypatch):
 def test_players_that_do_not_fit_are_refused(tiny_run, duel_run):
     for options, message in [
         ({"env": {"boxes": 1}}, "trained on views of shape"),
-        ({"policy": duel_run}, "plays for the team 'left'"),
+        ({"policy": duel_run}, "trained on views of shape"),
         ({"policy": f"{tiny_run.path}:hiders/2"}, "a number from 0 to 1"),
         ({"policy": f"{tiny_run.path}:hider"}, "Did you mean 'hiders'"),
-        ({"policy": f"{tiny_run.path}:hiders", "against": f"{tiny_run.path}:hiders"}, "both name"),
+        ({"team": "hider"}, "Did you mean 'hiders'"),
     ]:
         with pytest.raises(UserError, match=message):
             tiny_run.evaluate(**options)

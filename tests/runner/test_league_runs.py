@@ -87,7 +87,7 @@ def test_the_log_says_who_copied_whom_and_why(kuhn_run):
 def test_the_exact_table_is_what_sampled_games_tend_to(kuhn_run, rated):
     """The players have memory, which the exact computation must carry as a game does."""
     sides = ([x.policy for x in rated_players([kuhn_run], t, None)] for t in ("first", "second"))
-    sampled = round_robin.outcomes(kuhn_run.config.env.built, *sides, 40_000, seed=0).mean(-1)
+    sampled = round_robin.play(kuhn_run.plan.env, list(sides), (0, 1), 40_000, 0).outcomes.mean(-1)
     assert np.ptp(sampled) > 0.05
     np.testing.assert_allclose(rated["win_rates"], sampled, atol=0.007)
 
@@ -162,7 +162,7 @@ def test_a_run_starts_from_another_and_a_frozen_team_outlives_its_source(kuhn_ru
         ({}, "don't fit this team's learner"),
         ({"learner": {"memory": 3, "network.activation": "tanh"}}, "don't fit"),
         ({"learner": "dqn"}, "The weights of ppo"),
-        ({"env": "games/matrix"}, "were trained on views of shape"),
+        ({"env": "games/matrix", "learner.network.hidden": [7]}, "don't fit"),
         ({"teams.first.init_from": "nowhere"}, "teams.first.init_from: 'nowhere' names no player"),
     ],
 )

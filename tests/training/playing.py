@@ -6,6 +6,7 @@ import numpy as np
 
 from popmarl.config.assembly import make_rounds
 from popmarl.config.plan import make_plan
+from popmarl.runner.pool import frozen_policies
 from popmarl.storage import checkpoints
 from popmarl.training import host_copies
 from popmarl.training.program import Program, of_one_seed
@@ -14,7 +15,9 @@ from popmarl.trees import take
 
 def program_of(config, **options):
     plan = make_plan(config)
-    return Program(make_rounds(plan, seeds=plan.seed_count, **options))
+    return Program(
+        make_rounds(plan, None, frozen_policies(plan, False), seeds=plan.seed_count, **options)
+    )
 
 
 def lowered(config, **options):

@@ -239,3 +239,28 @@ def test_the_ends_of_the_options_keep_the_contract():
 def test_options_that_cant_work_are_refused(options, message):
     with pytest.raises(UserError, match=message):
         make_env(ROOMS, **options)
+
+
+@pytest.mark.parametrize("ramp_locks", [False, True])
+def test_a_locked_ramp_stays_where_it_is_and_the_view_says_whose_it_is(ramp_locks):
+    env, state = drawn("HRS.... ....... .......", ramp_locks=ramp_locks)
+    state = stepped(env, state, hider="lock").state
+    seen = env.observe(state)
+    locks = [seen[team].view[0, 25 + 14 : 25 + 16].tolist() for team in ("hiders", "seekers")]
+    assert locks == [[ramp_locks, 0], [0, ramp_locks]]
+    pulled = _step(env, state, {"hiders": jnp.array([0]), "seekers": jnp.array([8])}).state
+    assert pulled.layout.ramps.tolist() == [1 if ramp_locks else 2]
+
+
+def test_a_ramp_that_can_be_locked_starts_outside_and_clear_of_the_walls():
+    env = popmarl.configure("rooms-phases").env.built
+    states, walls = jax.device_get(_levels(env, 0))
+    for level, grid in enumerate(walls):
+        layout = take(states.layout, level)
+        closed = grid | np.isin(env.rules.board.cells, states.doors[level])
+        room = ndimage.label(~closed)[0]
+        ramp, box, hider = (
+            divmod(x[0], STRIDE) for x in (layout.ramps, layout.boxes, layout.agents)
+        )
+        assert not ndimage.binary_dilation(closed)[ramp]
+        assert room[box] not in (room[ramp], room[hider])

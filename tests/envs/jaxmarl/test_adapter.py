@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from popmarl import UserError, configure, make_env
+from popmarl import UserError, configure, make_env, rollout
 from popmarl.spaces import random_action
 
 TAG = {"adversaries": ["adversary_0", "adversary_1", "adversary_2"], "agents": ["agent_0"]}
@@ -186,3 +186,33 @@ def test_each_agent_can_have_a_team_whose_result_is_the_share_of_the_others_that
     assert list(env.outcome(state).values()) == pytest.approx([0.5, 0.5, 1, 0])
     with pytest.raises(UserError, match="12 teams, and the limit is 8"):
         make_env("jaxmarl/SMAX", teams="each", num_allies=6, num_enemies=6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "options", "kind"),
+    [
+        ("MPE_simple_tag_v3", {}, "competitive"),
+        ("MPE_simple_tag_v3", {"teams": "each"}, "mixed"),
+        ("MPE_simple_spread_v3", {"teams": "each"}, "cooperative"),
+        ("overcooked", {"teams": "each"}, "cooperative"),
+        ("coin_game", {}, "mixed"),
+        ("coin_game", {"shared_rewards": True}, "cooperative"),
+        ("storm_2p", {}, "mixed"),
+    ],
+)
+def test_a_games_type_follows_its_rewards_and_not_its_teams(name, options, kind):
+    assert make_env(f"jaxmarl/{name}", **options).game_type == kind
+
+
+@pytest.mark.slow
+def test_overcookeds_features_and_its_grid_tell_the_same_states_apart():
+    def views(view):
+        options = {"view": view, "layout": "counter_circuit", "random_reset": True}
+        played = rollout("jaxmarl/overcooked", episodes=8, env=options)
+        seen = np.concatenate([x.observations["agents"].view[:, 0] for x in played])
+        return [x.tobytes() for x in seen]
+
+    grids, features = views("grid"), views("features")
+    assert 1000 < len(set(zip(grids, features, strict=True))) == len(set(features))
+    assert len(set(grids)) == len(set(features))

@@ -2,6 +2,7 @@
 
 import json
 
+import matplotlib.pyplot as plt
 import numpy as np
 
 COLOURS = {
@@ -35,3 +36,25 @@ def best_snapshots(run, steps, merits):
     times = [event["steps"] for event in kept]
     chosen = {name: kept[np.interp(times, steps, x).argmax()] for name, x in merits.items()}
     return {name: f"{x['member']}@{x['steps']}" for name, x in chosen.items()}
+
+
+def plot(results, path):
+    """A row for each seed, with a dot where a statistic passes its value."""
+    figure, rows = plt.subplots(
+        len(results), figsize=(8, 1.5 * len(results)), sharex=True, layout="constrained"
+    )
+    for axes, (seed, result) in zip(rows, results.items(), strict=True):
+        millions = np.array(result["steps"]) / 1e6
+        for name, curve in result["curves"].items():
+            axes.plot(millions, curve, color=COLOURS[name], label=name)
+            if step := result["passes"][name]:
+                axes.plot(step / 1e6, np.interp(step / 1e6, millions, curve), "o", c=COLOURS[name])
+        axes.set(xlim=(0, millions[-1]), ylim=(0, 1), yticks=(0, 0.5, 1), ylabel=f"seed {seed}")
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(color="0.92")
+    figure.legend(
+        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False
+    )
+    figure.supylabel("share of episodes", size="medium")
+    axes.set_xlabel("millions of steps of each team")
+    figure.savefig(path, dpi=110)

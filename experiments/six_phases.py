@@ -14,9 +14,8 @@ from pathlib import Path
 
 import jax
 import jobs
-import matplotlib.pyplot as plt
 import numpy as np
-from phases import COLOURS, best_snapshots, curves_of, passing_step
+from phases import best_snapshots, curves_of, passing_step, plot
 from PIL import Image, ImageDraw
 
 import popmarl
@@ -98,25 +97,6 @@ def train(method, seed):
         "steps": steps.tolist(),
         "curves": {name: curve.round(3).tolist() for name, curve in curves.items()},
     }
-
-
-def plot(results):
-    figure, rows = plt.subplots(len(results), figsize=(8, 7.5), sharex=True, layout="constrained")
-    for axes, (seed, result) in zip(rows, results.items(), strict=True):
-        millions = np.array(result["steps"]) / 1e6
-        for name, curve in result["curves"].items():
-            axes.plot(millions, curve, color=COLOURS[name], label=name)
-            if step := result["passes"][name]:
-                axes.plot(step / 1e6, np.interp(step / 1e6, millions, curve), "o", c=COLOURS[name])
-        axes.set(xlim=(0, millions[-1]), ylim=(0, 1), yticks=(0, 0.5, 1), ylabel=f"seed {seed}")
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.grid(color="0.92")
-    figure.legend(
-        *axes.get_legend_handles_labels(), loc="outside upper center", ncols=5, frameon=False
-    )
-    figure.supylabel("share of episodes", size="medium")
-    axes.set_xlabel("millions of steps of each team")
-    figure.savefig(OUT / "phases.png", dpi=110)
 
 
 def film(phase, env, episodes=2, height=300):
@@ -204,5 +184,5 @@ if __name__ == "__main__":
     }
     print_tables(results)
     OUT.mkdir(parents=True, exist_ok=True)
-    plot(results["league"])
+    plot(results["league"], OUT / "phases.png")
     side_by_side()

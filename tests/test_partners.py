@@ -25,9 +25,10 @@ SMALL = {"num_envs": 8, "network": {"hidden": [4]}}
 
 @dataclass(frozen=True)
 class Duet:
-    """One step, which pays everyone the actions as the digits of a number in base 100."""
+    """One step, which pays everyone the actions as the digits of a number."""
 
     seats: int = 2
+    base: int = 100
 
     @property
     def teams(self):
@@ -44,7 +45,7 @@ class Duet:
         return Step(played, self.paid(played), jnp.bool(True), jnp.bool(False))
 
     def paid(self, played):
-        number = played @ 100.0 ** jnp.arange(self.seats)[::-1]
+        number = played @ float(self.base) ** jnp.arange(self.seats)[::-1]
         return {team.name: jnp.full(team.size, number) for team in self.teams}
 
     def statistics(self, state):
@@ -202,7 +203,11 @@ def partners_mean(metrics, own):
 @pytest.mark.parametrize("draw", ["uniform", "worst"])
 def test_partners_are_drawn_alike_or_by_the_cube_of_their_rank(duets, draw):
     partners = {"pool": duets[0].path.parent, "draw": draw}
-    game = {"env": Summed, "learner": {"name": Habit, "num_envs": 64}, "league": {"groups": 64}}
+    game = {
+        "env": {"name": Duet, "base": 1},
+        "learner": {"name": Habit, "num_envs": 64},
+        "league": {"groups": 64},
+    }
     state, found = play(configure(population=1, partners=partners, **game), 40)
     pool = np.sort(np.concatenate([habits(run) for run in duets]))
     weights = (pool >= pool[:, None]).sum(1) ** (3 if draw == "worst" else 0)
@@ -210,16 +215,12 @@ def test_partners_are_drawn_alike_or_by_the_cube_of_their_rank(duets, draw):
     assert partners_mean(found.metrics, own) == pytest.approx(np.average(pool, 0, weights), abs=1)
 
 
-@dataclass(frozen=True)
-class Summed(Duet):
-    def paid(self, played):
-        return {"agents": jnp.full(2, 1.0 * played.sum())}
-
-
 @pytest.mark.parametrize(("pool", "lag"), [("live", 0), ("archive", 1)])
 def test_a_team_can_be_its_own_pool(pool, lag):
     league = {"snapshots": 2, "snapshot_every": 36 * 100}  # so only the first, which plays 0
-    config = configure(env=Summed, learner=Counter, league=league, partners={"pool": pool})
+    config = configure(
+        env={"name": Duet, "base": 1}, learner=Counter, league=league, partners={"pool": pool}
+    )
     returns = play(config, 60)[1].metrics["agents"]["episode_return"].mean.mean(1)
     assert returns.sum() / np.arange(60).sum() == pytest.approx(2 - lag / 3, abs=0.05 * lag + 1e-5)
 

@@ -64,7 +64,7 @@ class Rooms(HideAndSeek):
     home: bool = True  # hiders and boxes start in one room, and seekers outside it
     cone: Annotated[Whole, Field(ge=1, le=ALL_ROUND)] = ALL_ROUND
     hidden_objects: bool = False
-    ramp_locks: bool = False  # the courtyard's lock switch, and hiders who start near the ramps
+    ramp_locks: bool = False  # the courtyard's lock switch, and one hider who starts near the ramps
     preparation_steps: PreparationSteps = 24
     seeking_steps: SeekingSteps = 40
     # For ablations.
@@ -147,7 +147,7 @@ class Rooms(HideAndSeek):
             starts = {"boxes": home, "hiders": home, "seekers": outside} if self.home else {}
             if self.ramp_locks:
                 near = levels.next_door(floor, walls, home) if self.home else floor
-                starts |= {"hiders": near, "ramps": levels.clear_of_walls(floor, near)}
+                starts |= {"scout": near, "ramps": levels.clear_of_walls(floor, near)}
         else:
             walls, floor = (jnp.asarray(self._marks == x) for x in (arena.WALL, arena.FLOOR))
             doors = cell_at(*jnp.asarray(np.nonzero(self._marks == arena.DOOR)))
@@ -157,7 +157,10 @@ class Rooms(HideAndSeek):
         regions = []  # [thing, row, column]
         for kind, count, slots in zip(arena.THINGS, counts, most[1:], strict=True):
             count = 0 if kind == "ramps" and self.ramps_removed else count
-            regions += [starts.get(kind, floor) & (slot < count) for slot in range(slots)]
+            places = [starts.get(kind, floor)] * slots
+            if kind == "hiders" and "scout" in starts:
+                places[0] = starts["scout"]
+            regions += [place & (slot < count) for slot, place in enumerate(places)]
         draws = jax.random.uniform(place_key, (len(regions),))
         cells = levels.scatter(rules.board.cells, jnp.stack(regions), draws, spare=floor)
         boxes, ramps, agents = jnp.split(cells, np.cumsum(most[1:3]))

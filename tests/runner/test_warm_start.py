@@ -25,7 +25,7 @@ def levers(source, learner):
 
 def test_whole_layers_that_fit_are_taken_and_named(cartpole):
     learner = SMALL | {"normalise_rewards": True, "normalise_views": True}
-    said = r"fit: actor.Dense_1, critic.Dense_1, critic.head\. These start afresh: .*view.*actor.Dense_0"
+    said = r"fit: actor.Dense_1, critic.Dense_1, critic.head\. .*afresh: .*view.*actor.Dense_0"
     with pytest.warns(UserWarning, match=said):
         taken = initial_weights(make_plan(levers(cartpole, learner)))["agents"]
     assert len(taken) == 6  # no first layer's bias, and no running statistics

@@ -49,13 +49,18 @@ def measure(rules: Rules, state: State, room: Array) -> dict[str, Array]:
 
 
 def _locked_out_of_use(rules: Rules, state: State) -> Array:
-    """[ramp]: locked by the hiders, and not where it leads straight onto a wall or a barricade."""
+    """[ramp]: locked by the hiders, and not where it leads straight onto a wall.
+
+    Where boxes can be climbed, a barricade is as good as a wall.
+    """
     prepared = state.prepared
     if prepared.ramp_locks is None:
         return jnp.zeros(prepared.ramps.shape, bool)
     beside = prepared.ramps[:, None] + jnp.array(MOVES)
-    leads_in = is_barrier(rules, state._replace(layout=prepared), beside).any(1)
-    return (prepared.ramp_locks == HIDERS) & ~leads_in
+    leads_in = rules.board.holds(state.walls, beside)
+    if state.surfing is not None:
+        leads_in = is_barrier(rules, state._replace(layout=prepared), beside)
+    return (prepared.ramp_locks == HIDERS) & ~leads_in.any(1)
 
 
 def _handling(origins: Array, layout: Layout) -> Iterator[Array]:

@@ -263,4 +263,17 @@ def test_a_ramp_that_can_be_locked_starts_outside_and_clear_of_the_walls():
             divmod(x[0], STRIDE) for x in (layout.ramps, layout.boxes, layout.agents)
         )
         assert not ndimage.binary_dilation(closed)[ramp]
-        assert room[box] not in (room[ramp], room[hider])
+        assert room[box] not in (room[ramp], room[hider])  # the first hider
+
+
+@pytest.mark.parametrize(("place", "defended"), [((1, 3), True), ((0, 3), False), ((0, 5), True)])
+def test_a_locked_ramp_is_a_defence_unless_it_stands_at_a_wall(place, defended):
+    """In front of the barricade it leads nowhere, since boxes can't be climbed here."""
+    env, state = drawn("..#...S H.B..R. ..#....", ramp_locks=True)
+    ramps, by_hiders = jnp.array([place[0] * STRIDE + place[1]]), jnp.ones(1, jnp.int32)
+    layout = state.layout._replace(locks=by_hiders, ramps=ramps)
+    found = [
+        env.statistics(state._replace(prepared=layout._replace(ramp_locks=lock * by_hiders)))
+        for lock in range(3)
+    ]
+    assert [(x["fort"], x["ramp_defence"]) for x in found] == [(1, 0), (1, defended), (1, 0)]

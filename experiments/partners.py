@@ -41,11 +41,15 @@ def train_agent(name, seed):
 
 
 def with_strangers(name, seed):
-    """With the members of the other seeds' plain pools, in either seat, and with itself."""
+    """With the members of the other seeds' plain pools, in either seat, and with itself.
+
+    The games have the usual start, since a random one gives some soups away.
+    """
     run = popmarl.load(folder(name, seed))
 
     def earned(**options):
-        return run.evaluate(episodes=EPISODES, **options)["teams"]["agents"]["return_mean"]
+        played = run.evaluate(episodes=EPISODES, env={"random_reset": False}, **options)
+        return played["teams"]["agents"]["return_mean"]
 
     strangers = [earned(partner=folder("pool", other)) for other in SEEDS if other != seed]
     return {"strangers": np.mean(strangers), "itself": earned()}

@@ -146,3 +146,21 @@ def test_a_command_that_leaves_the_matchmaker_open_continues_its_older_run(tmp_p
     settings["league"]["matchmaking"] = {"power": 16}
     with pytest.raises(popmarl.UserError, match=r"power = 2\.0, not 16"):
         popmarl.train(popmarl.configure(**settings), path, resume=True)
+
+
+@pytest.mark.parametrize(
+    ("sample", "expected"),
+    [
+        ("1/one_team", [1.2878938, 0.390027]),
+        pytest.param(
+            "1/mixed", [0.48391926, 0.6188173, 0.90024096, 1.8125827], marks=pytest.mark.slow
+        ),
+        ("2/partners", [0.014092088, 0.009327452]),
+    ],
+)
+def test_other_kinds_of_run_go_on_as_they_did_when_they_were_stored(sample, expected, tmp_path):
+    run = popmarl.load(shutil.copytree(SAMPLES / sample, tmp_path / "run"))
+    assert len(run.members()) == len(expected)
+    found = [row["value_loss"] for row in run.resume(steps=64).metrics() if row["steps"] == 40]
+    assert found == pytest.approx(expected, rel=0.01)
+    assert popmarl.report(popmarl.load(run.path), out=tmp_path / "a.html").exists()

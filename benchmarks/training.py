@@ -116,6 +116,16 @@ def overheads() -> None:
     )
 
 
+def curricula() -> None:
+    for preset in ("rooms-phases", "hide-and-seek"):
+        usual = {"league": {"panel_every": 0}}
+        changes = [
+            {"label": f"{preset}, {name}", "settings": usual | {"curriculum": name}}
+            for name in ("learnability", "plr")
+        ]
+        compare({"preset": preset, "settings": usual}, *changes)
+
+
 def sizes() -> None:
     league = {"panel_every": 0}  # whose cost per member is fixed, and which a turn might miss
     compare(
@@ -215,7 +225,10 @@ def many() -> None:
 ROWS: dict[str, Callable[[], None]] = {
     "ppo-alone": functools.partial(beside_rejax, "ppo", 1),
     **{name: functools.partial(beside_rejax, name, 8) for name in WORKS},
-    **{row.__name__: row for row in (overheads, sizes, steps, start, seeds, host, split, many)},
+    **{
+        row.__name__: row
+        for row in (overheads, curricula, sizes, steps, start, seeds, host, split, many)
+    },
 }
 
 

@@ -164,3 +164,10 @@ def test_other_kinds_of_run_go_on_as_they_did_when_they_were_stored(sample, expe
     found = [row["value_loss"] for row in run.resume(steps=64).metrics() if row["steps"] == 40]
     assert found == pytest.approx(expected, rel=0.01)
     assert popmarl.report(popmarl.load(run.path), out=tmp_path / "a.html").exists()
+
+
+def test_a_command_that_leaves_the_archive_open_continues_an_older_run_of_one_agent(tmp_path):
+    path = shutil.copytree(SAMPLES / "1/one_team", tmp_path / "run")
+    settings = tomllib.loads((path / "config.toml").read_text())
+    del settings["league"]
+    assert config_for_resume(folder.Folder(path), popmarl.configure(**settings)).steps == 32

@@ -87,6 +87,16 @@ def test_a_member_on_four_gpus_needs_about_a_quarter_of_the_memory_on_each():
 
 @needs_compiler
 @pytest.mark.slow
+def test_a_curriculum_adds_no_wait_and_under_a_tenth_to_a_round():
+    usual = count("rooms-phases")
+    for name in ("learnability", "plr"):
+        found = count("rooms-phases", f"curriculum={name}")
+        assert found["host_waits"] == usual["host_waits"]
+        assert found["estimated_ms"] <= 1.1 * usual["estimated_ms"]
+
+
+@needs_compiler
+@pytest.mark.slow
 def test_a_large_populations_bytes_hold():
     assert count("hide-and-seek", "population=128")["megabytes"] <= 110_000
 

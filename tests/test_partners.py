@@ -13,7 +13,9 @@ import pytest
 import popmarl
 from popmarl import Box, Discrete, Step, Team, UserError, configure
 from popmarl.callbacks.series import Series
+from popmarl.evaluation import cross_play
 from popmarl.evaluation.members import lineup_of, snapshots_of
+from popmarl.evaluation.policy import baseline_lineup
 from popmarl.evaluation.saved_run import league_of
 from popmarl.storage.logs import read_log
 from tests.toys import Counter, Habit, seen_by
@@ -107,6 +109,12 @@ def test_a_methods_interval_is_over_its_seeds(duets):
     assert method["cross_play_interval"] == pytest.approx(expected, rel=1e-5)
 
 
+def test_luck_averages_out_over_the_pairs_of_a_table():
+    env = popmarl.make_env("levers")
+    table = cross_play.returns(env, [baseline_lineup("random", env)["agents"] * 40], 1, seed=0)
+    assert table.mean() == pytest.approx(0.099, abs=0.025)
+
+
 def test_the_command_and_the_report_show_cross_play(levers, command, tmp_path):
     status, printed, _ = command("league", levers.path, "--episodes", 4)
     assert (status, "self-play" in printed, "Elo" in printed) == (0, True, False)
@@ -175,6 +183,7 @@ def test_one_team_keeps_snapshots_of_every_member_over_the_whole_run(climbers):
     for member in "01":
         own = [0, *(int(x.params) for name, x in snapshots.items() if name[0] == member), 48]
         assert np.diff(own).max() <= 16
+        assert own[1] == int(member)  # its first
 
 
 def test_a_snapshot_of_one_team_can_be_exported_and_played(levers, command):
@@ -271,6 +280,13 @@ def test_a_pool_that_doesnt_fit_is_refused_with_both_spaces(levers, command, tmp
 def test_what_cant_work_is_refused(settings, message):
     with pytest.raises(UserError, match=message):
         configure(**{"env": "levers"} | settings)
+
+
+@pytest.mark.parametrize("pool", ["random", "live", ["archive"]])
+def test_a_pool_without_stages_drops_the_skills_of_the_pool_before_it(pool):
+    before = configure(env="levers", partners={"pool": "later", "skill": [0, 1]})
+    assert configure(before, partners={"pool": pool}).partners.skill is None
+    assert configure(before, partners=None).partners is None
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,7 @@ def resolve(
     if env.built.one_population and not teams.keys() - {env.built.teams[0].name}:
         league.setdefault("symmetric", True)
     if sum(team.size for team in env.built.teams) == 1:
-        league.setdefault("snapshots", _SINGLE_AGENTS_SNAPSHOTS)
+        league.setdefault("snapshots", Derived(_SINGLE_AGENTS_SNAPSHOTS))
     built = {"env": env, "learner": learner, "teams": teams, "league": league}
     built["curriculum"] = components.build(CURRICULA, table["curriculum"], "curriculum")
     if (partners := table.pop("partners", None)) is not None:

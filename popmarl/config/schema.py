@@ -112,7 +112,7 @@ class TeamSettings:
 @dataclass(frozen=True)
 class LeagueSettings:
     matchmaking: Component
-    snapshots: Annotated[Whole, Field(ge=2, le=MAX_SLOTS)] = 32
+    snapshots: Annotated[Whole, Field(ge=2, le=MAX_SLOTS), WrapValidator(keep_derived)] = 32
     snapshot_every: Steps | None = None
     groups: Count | None = None
     decay: Share = 0.9

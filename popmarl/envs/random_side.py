@@ -1,5 +1,6 @@
 """Games in which teams of the same size and spaces may change places."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from popmarl.envs.protocol import Env, Step
+from popmarl.envs.protocol import Env, ScriptedPlayer, Step
 from popmarl.envs.timing import Timing, timing_of
 from popmarl.experience import Observation, PyTree
 from popmarl.spaces import Team
@@ -42,13 +43,20 @@ class _Seating(Env):
         return dict(self.env.statistics(self._seats(state)[0]))
 
     def scripted(self, state: PyTree, key: Array) -> dict[str, Array]:
-        return self._seated(state, self.env.scripted(self._seats(state)[0], key))
+        return self._scripted(self.env.scripted, state, key)
+
+    def scripted_players(self) -> Mapping[str, ScriptedPlayer]:
+        scripts = self.env.scripted_players()
+        return {name: functools.partial(self._scripted, x) for name, x in scripts.items()}
 
     def shaping(self, before: PyTree, after: PyTree) -> dict[str, Array]:
         return self._seated(after, self.env.shaping(self._seats(before)[0], self._seats(after)[0]))
 
     def retired(self, state: PyTree) -> dict[str, Array]:
         return self._seated(state, self.env.retired(self._seats(state)[0]))
+
+    def _scripted(self, script: ScriptedPlayer, state: PyTree, key: Array) -> dict[str, Array]:
+        return self._seated(state, script(self._seats(state)[0], key))
 
     def _step(self, state: PyTree, actions: Mapping[str, Array], key: Array) -> Step:
         step: Step = self.env.step(self._seats(state)[0], self._seated(state, actions, -1), key)

@@ -36,19 +36,26 @@ def returns(env: Env, sides: Sequence[Sequence[Policy]], episodes: int, seed: in
     return np.asarray(np.average(by_team, -1, sizes) if shared else by_team[..., 0], float)
 
 
-def line_ups(runs: Sequence[SavedRun], snapshots: int) -> list[list[RatedPlayer]]:
+def line_ups(
+    runs: Sequence[SavedRun], snapshots: int, members: int | None
+) -> list[list[RatedPlayer]]:
     """By team, the members and snapshots that every team has, in the same order."""
     sides = [
-        {(x.run, x.name.rpartition("/")[2]): x for x in rated_players(runs, team.name, snapshots)}
+        {
+            (x.run, x.name.rpartition("/")[2]): x
+            for x in rated_players(runs, team.name, snapshots, members)
+        }
         for team in runs[0].plan.env.teams
     ]
     common = [key for key in sides[0] if key[0] is not None and all(key in x for x in sides)]
     return [[side[key] for key in common] for side in sides]
 
 
-def cross_play(runs: Sequence[SavedRun], snapshots: int, episodes: int, seed: int) -> Ratings:
-    """The summaries count members, and no snapshots."""
-    env, sides = runs[0].plan.env, line_ups(runs, snapshots)
+def cross_play(
+    runs: Sequence[SavedRun], snapshots: int, episodes: int, seed: int, members: int | None = None
+) -> Ratings:
+    """The summaries count members, and no snapshots. `members` is the most from each run."""
+    env, sides = runs[0].plan.env, line_ups(runs, snapshots, members)
     table = returns(env, [[x.policy for x in side] for side in sides], episodes, seed)
     owners = np.array([-1 if x.member is None else x.run for x in sides[0]])
 

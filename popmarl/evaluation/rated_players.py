@@ -51,8 +51,10 @@ def open_runs(targets: Sequence[str | Path | SavedRun], trust: bool) -> list[Sav
     return runs
 
 
-def rated_players(runs: Sequence[SavedRun], team: str, snapshots: int | None) -> list[RatedPlayer]:
-    """Each run's members and then at most that many snapshots, spread from oldest to newest."""
+def rated_players(
+    runs: Sequence[SavedRun], team: str, snapshots: int | None, members: int | None = None
+) -> list[RatedPlayer]:
+    """Each run's first `members`, and at most that many snapshots, spread from oldest to newest."""
     found: list[RatedPlayer] = []
     fixed: set[str] = set()
     for place, run in enumerate(runs):
@@ -60,7 +62,7 @@ def rated_players(runs: Sequence[SavedRun], team: str, snapshots: int | None) ->
         league = run.plan.league
         counts = ranked(league.matchmaker if league else Latest(), run.plan.population)
         fixed.update(league.fixed if league else ())
-        for number, policy in enumerate(lineup_of(run)[team]):
+        for number, policy in enumerate(lineup_of(run)[team][:members]):
             name = f"{prefix}/{number}"
             found.append(RatedPlayer(name, policy, place, bool(counts[number]), number))
         learns = run.plan.population_of[team] in run.plan.learners

@@ -34,8 +34,9 @@ def play(
 ) -> Table:
     """`seats` are the rows' team, and then the teams that each column's players take together.
 
-    Any further team is played by its first policy. Every pair plays the same episodes, so that
-    equal players get equal results. Without `winners`, the outcomes mean nothing.
+    Any further team is played by its first policy. With `winners`, every pair plays the same
+    episodes, so that equal players get equal ratings. Without, the outcomes mean nothing, and each
+    pair has episodes of its own, so that luck averages out over the table.
     """
     wrapped, keys = wrap_for_training(env), jax.random.split(jax.random.key(seed), episodes)
     (own, *others), rows = seats, sides[seats[0]]
@@ -57,7 +58,8 @@ def play(
             meet = jax.jit(functools.partial(_with_all, Match(wrapped, players), pair))
             for row in row_places:
                 seated[own] = rows[row]
-                found = meet([x.params for x in seated], (params, np.array(places)), keys)
+                cells = row * len(columns) + np.array(places)
+                found = meet([x.params for x in seated], (params, cells), keys)
                 table.outcomes[row, places], table.returns[row, places] = found
     return table
 
@@ -66,7 +68,8 @@ def _with_all(
     match: Match, pair: tuple[int, int] | None, seated: list[PyTree], columns: PyTree, keys: Array
 ) -> tuple[Array, Array]:
     def meet(column: PyTree) -> tuple[Array, Array]:
-        games = match.play([column[0].get(n, x) for n, x in enumerate(seated)], keys, STEP_CAP)
+        own = keys if pair else jax.vmap(jax.random.fold_in, (0, None))(keys, column[1])
+        games = match.play([column[0].get(n, x) for n, x in enumerate(seated)], own, STEP_CAP)
         returns = jnp.stack([games.returns[x.team.name].mean() for x in match.seats])
         return against(match.outcomes(games), len(seated), *pair) if pair else jnp.zeros(1), returns
 

@@ -74,7 +74,7 @@ def next_slot(
 
     The oldest snapshot stays. The rest come to lie about evenly over the run, however long it is.
     Given how much each slot was `played`, only the least played may go. `by_owner` first compares
-    the gaps in each member's own history, so that every member keeps early and late snapshots.
+    the gaps in each member's own history, and keeps each one's first snapshot while others remain.
     """
     born, kept = archive.born, archive.filled & ~archive.live
 
@@ -86,6 +86,8 @@ def next_slot(
     spare = kept & (earlier >= 0)
     if by_owner:
         before, after = neighbours(kept & (archive.owner == archive.owner[:, None]))
+        later_ones = spare & (before >= 0)
+        spare = jnp.where(later_ones.any(), later_ones, spare)
         spare &= after - before == (after - before).min(where=spare, initial=_NEVER)
     if played is not None:
         spare &= played == played.min(where=spare, initial=jnp.inf)

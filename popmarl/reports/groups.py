@@ -6,9 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from popmarl.envs.protocol import game_type_of
+from popmarl.errors import UserError
 from popmarl.evaluation import comparison, cross_play, ratings
+from popmarl.evaluation.rated_players import open_runs
 from popmarl.reports import captions, charts
-from popmarl.reports.heat_maps import episodes_for
+from popmarl.reports.heat_maps import CROSS_PLAYERS, episodes_for
 from popmarl.reports.one_run import Context, attempt
 from popmarl.reports.run_logs import RunLogs, is_against_fixed, is_score
 from popmarl.reports.samples import Samples
@@ -118,8 +120,11 @@ def _cross_play(groups: Sequence[Group]) -> list[Context]:
         return []
     runs = [logs.run for group in groups for logs in group.runs]
     labels = {str(group.runs[0].folder.path): group.label for group in groups}
-    players = sum(run.plan.population for run in runs)
-    found, rows = ratings.league(*runs, episodes=episodes_for(players)), []
+    if len(runs) > CROSS_PLAYERS:
+        raise UserError(f"A report seats at most {CROSS_PLAYERS} runs. Use `popmarl league`.")
+    members, rows = CROSS_PLAYERS // len(runs), []
+    episodes = episodes_for(sum(min(run.plan.population, members) for run in runs))
+    found = cross_play.cross_play(open_runs(runs, trust=False), 0, episodes, 0, members)
 
     def label(folders: list[str]) -> str:
         return labels.get(folders[0], folders[0])

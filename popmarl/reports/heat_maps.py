@@ -15,7 +15,7 @@ from popmarl.reports import charts
 _EPISODES = 64  # for each cell
 _FEWEST_EPISODES, _CROSS_PLAY_EPISODES = 8, 4096  # for each cell, and in all
 _SNAPSHOTS, _MEMBERS = 10, 4  # of each team
-_CROSS_PLAYERS = 32
+CROSS_PLAYERS = 32
 _ORDER = "Snapshots come first, as member@steps, and then the members as they were last saved."
 
 
@@ -44,7 +44,7 @@ def episodes_for(players: int) -> int:
 
 
 def _cross_play(run: SavedRun) -> HeatMap:
-    sides = [side[:_CROSS_PLAYERS] for side in cross_play.line_ups([run], 0)]
+    sides = cross_play.line_ups([run], 0, CROSS_PLAYERS)
     names, episodes = [str(x.member) for x in sides[0]], episodes_for(len(sides[0]))
     table = cross_play.returns(
         run.plan.env, [[x.policy for x in side] for side in sides], episodes, 0

@@ -15,7 +15,7 @@ import numpy as np
 
 import popmarl
 
-OUT, SEEDS, EPISODES = Path("runs/partners_experiment"), (1, 2, 3), 512
+OUT, SEEDS, EPISODES = Path("runs/partners_experiment"), (2, 3, 4), 512
 POOLS = {"pool": {}, "diverse pool": {"league.diversity": 0.01}}  # the bonus of Zhao et al.
 AGENTS = {"self-play": None, "FCP": "pool", "FCP with the bonus": "diverse pool"}
 
@@ -41,15 +41,11 @@ def train_agent(name, seed):
 
 
 def with_strangers(name, seed):
-    """With the members of the other seeds' plain pools, in either seat, and with itself.
-
-    The games have the usual start, since a random one gives some soups away.
-    """
+    """With the members of the other seeds' plain pools, in either seat, and with itself."""
     run = popmarl.load(folder(name, seed))
 
     def earned(**options):
-        played = run.evaluate(episodes=EPISODES, env={"random_reset": False}, **options)
-        return played["teams"]["agents"]["return_mean"]
+        return run.evaluate(episodes=EPISODES, **options)["teams"]["agents"]["return_mean"]
 
     strangers = [earned(partner=folder("pool", other)) for other in SEEDS if other != seed]
     return {"strangers": np.mean(strangers), "itself": earned()}

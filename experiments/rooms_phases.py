@@ -3,8 +3,8 @@
     python experiments/rooms_phases.py
 
 It trains in `runs/rooms-phases` whatever has no line in `results/rooms_phases.jsonl`, prints the
-manual's table, and draws `rooms_phases.png` there. The job `random-1` also leaves its three pairs
-of policies there.
+manual's table, and draws `rooms_phases.png` there. The job `random-1` also leaves the two pairs
+of policies that are shipped.
 """
 
 import functools
@@ -28,8 +28,7 @@ def train(curriculum, seed):
     run = popmarl.train(config, OUT / f"{curriculum}-{seed}", resume=True)
     steps, curves = curves_of(run, PASSES)
     if (curriculum, seed) == ("random", 1):
-        fort, use, defence = curves.values()
-        merits = dict(zip(PASSES, (fort - use - defence, use, defence), strict=True))
+        merits = {name: curves[name] for name in ("ramp_use", "ramp_defence")}
         shutil.rmtree(OUT / "pretrained", ignore_errors=True)
         for (phase, name), team in itertools.product(
             best_snapshots(run, steps, merits).items(), ("hiders", "seekers")

@@ -51,6 +51,10 @@ def test_a_second_run_does_only_the_jobs_that_the_first_left(tmp_path):
         ("maxatar", ["curves.png"], 17),
         ("matchmaking", ["matchmaking.png"], 23),
         pytest.param("six_phases", ["phases.gif", "phases.png"], 8, marks=pytest.mark.slow),
+        ("partners", ["cross_play.png"], 25),
+        ("rare_levels", [], 3),
+        pytest.param("rooms_phases", ["rooms_phases.png"], 3, marks=pytest.mark.slow),
+        pytest.param("transfer", ["curves.png", "tests.png"], 15, marks=pytest.mark.slow),
         pytest.param("poker", ["leduc.png"], 33, marks=pytest.mark.slow),
         pytest.param("board_games", [], 6, marks=pytest.mark.slow),
     ],
@@ -63,7 +67,7 @@ def test_the_stored_results_give_the_manuals_tables_without_training(
 
     rows = [line for line in experiment(name, tmp_path).splitlines() if line.startswith("|")]
     manual = (ROOT / "docs/performance.md").read_text("utf-8").splitlines()
-    assert len(rows) > 5
+    assert len(rows) > min(jobs, 5)
     assert [row for row in rows if row not in manual] == []
     assert sorted(path.name for path in tmp_path.glob("runs/*/*")) == pictures
 

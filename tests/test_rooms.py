@@ -1,6 +1,7 @@
 """One policy for any team on any level: a tiny run, the shipped pair, and the experiment."""
 
 import json
+import tomllib
 
 import jax
 import numpy as np
@@ -60,3 +61,14 @@ def test_both_teams_clearly_beat_random_and_scripted_opponents(tmp_path):
             # Returns run from −40 to 40, and their standard errors are under 0.5.
             assert returns[f"trained hiders, {rival} seekers"] > 4
             assert returns[f"{rival} hiders, trained seekers"] < -4
+
+
+@pytest.mark.slow
+def test_the_pairs_that_lock_ramps_show_their_phases():
+    env = tomllib.loads(popmarl.configure("rooms-phases").to_toml())["env"]
+    use, defence = (
+        popmarl.evaluate(GAME, env={x: env[x] for x in env.keys() - {"name"}}, policy=who)["stats"]
+        for who in ("pretrained:ramp_use", "pretrained")
+    )
+    assert use["ramp_use"] > 0.4 > use["ramp_defence"]
+    assert defence["ramp_defence"] > 0.5 > 0.3 > defence["ramp_use"]

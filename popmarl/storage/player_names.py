@@ -54,7 +54,7 @@ def _shipped_pair(words: list[str]) -> tuple[Path, str]:
         words = [COURTYARD, *words]
     elif not has_phase:
         words = [first, SIX_PHASES[-1], *words[1:]]
-    place, phases = (ROOMS, PHASES[1:]) if first == ROOMS else (COURTYARD, SIX_PHASES)
+    place, phases = (ROOMS, PHASES[2:]) if first == ROOMS else (COURTYARD, SIX_PHASES)
     if (phase := as_spelled(words[1], phases)) not in phases:
         raise unknown("phase", phase, phases)
     return _PRETRAINED / place / phase, "/".join(words[2:])

@@ -39,6 +39,7 @@ _BASE = {
 # unless a snapshot is as hard to beat. This learns as fast as plain self-play, and cycles less.
 _MATCHMAKER = {"name": DEFAULT_MATCHMAKER, "live_share": 0.5, "power": 16}
 _GROUPS = 4
+_PARTNER_GROUPS = 32  # with few, each update chases the partners that it happened to meet
 _SNAPSHOT_ROUNDS = 10
 _SINGLE_AGENTS_SNAPSHOTS = (
     8  # which nobody plays with, and which thousands of seeds would each keep
@@ -117,13 +118,15 @@ def _with_intervals(config: Config) -> Config:
     def spaced(times: int) -> Derived:
         return Derived(-(-rounds_in(config, config.steps) // times) * steps)
 
-    sizes = (learner.num_envs for learner in learners(config).values())
-    snapshot_every = Derived(_SNAPSHOT_ROUNDS * steps)
+    sizes = [learner.num_envs for learner in learners(config).values()]
+    snapshot_every, groups = Derived(_SNAPSHOT_ROUNDS * steps), math.gcd(_GROUPS, *sizes)
     if len(config.env.built.teams) == 1:
         snapshot_every = spaced(_SNAPSHOTS_PER_SLOT * league.snapshots)
+        if config.partners:
+            groups = max(groups, math.gcd(_PARTNER_GROUPS, sizes[0] // groups))
     league = replace(
         league,
-        groups=league.groups or Derived(math.gcd(_GROUPS, *sizes)),
+        groups=league.groups or Derived(groups),
         snapshot_every=league.snapshot_every or snapshot_every,
         panel_every=spaced(_PANELS) if league.panel_every is None else league.panel_every,
     )

@@ -222,7 +222,8 @@ class PQN(DataParallelLearner):
 
         epsilon = schedules.epsilon(self.epsilon_steps, hyper, clock)
         means = {name: x.sum() / counts.sum() for name, x in sums.items()}
-        errors = batch.target - trajectory.notes  # beside the largest Q, for a curriculum
+        # Beside the largest Q, for a curriculum.
+        errors = jnp.where(trajectory.valid, batch.target - trajectory.notes, 0.0)
         return State(weights, epsilon), means | {"epsilon": epsilon, VALUE_ERRORS: errors}
 
 

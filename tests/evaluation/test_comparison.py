@@ -52,6 +52,7 @@ def test_the_league_command_names_methods_and_what_its_intervals_are_over(tmp_pa
         key: dict.fromkeys(teams, (0,)) for key in ("players", "elo", "mixture", "alpha_rank")
     }
     result |= {"episodes": 4, "elo_intervals": dict.fromkeys(teams, ((0, 0),)), "win_rates": [[1]]}
+    result |= {"game_type": "competitive", "team_returns": dict.fromkeys(teams, ((0,),))}
     pair = {"runs": [a], "against": [b], "win_rate": 0.5, "interval": None}
     said = standings(result | {"comparisons": [pair]})
     assert f"population=1: {a}\n  against population=2: {b}\n" in said

@@ -1,5 +1,6 @@
 """Cooperative games: cross-play, archives for one team, any seat, and training with partners."""
 
+import functools
 import json
 import shutil
 from dataclasses import dataclass
@@ -372,13 +373,20 @@ def test_partners_and_curricula_play_the_same_rounds_on_any_machine(preset, mach
     }
     first, second = (play(configure(preset, **settings | x), 3) for x in ({}, machine))
     assert first[1].snapshots.taken.all()
-    for (team, one), other in zip(
-        first[0].members.items(), second[0].members.values(), strict=True
-    ):
-        close = {"rtol": 1e-3, "atol": 1e-4}
-        kept = [(x.learner.weights.params, x.earnings) for x in (one, other)]
-        metrics = [found.metrics[team] for _, found in (first, second)]
-        jax.tree.map(
-            lambda x, y, close=close: np.testing.assert_allclose(x, y, **close),
-            *zip(kept, metrics, strict=True),
-        )
+
+    def outcome(state, found):
+        """A diagnostic's weight counts the devices, so only its mean is compared."""
+        return {
+            team: (
+                (
+                    x.learner.weights.params,
+                    x.earnings,
+                    found.metrics[team]["episode_return"].weight,
+                ),
+                {name: metric.mean for name, metric in found.metrics[team].items()},
+            )
+            for team, x in state.members.items()
+        }
+
+    close = functools.partial(np.testing.assert_allclose, rtol=1e-3, atol=1e-4)
+    jax.tree.map(close, outcome(*first), outcome(*second))

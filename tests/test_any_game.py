@@ -138,7 +138,8 @@ def returns(run, **options):
     return [x["return_mean"] for x in run.evaluate(greedy=True, **options)["teams"].values()]
 
 
-@pytest.mark.parametrize("green", ["random", pytest.param("pqn", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("green", ["random", "pqn"])
 def test_one_of_three_teams_learns_and_survives_an_export(green, tmp_path):
     teams = {team: {"init_from": "random", "frozen": True} for team in ("green", "blue")}
     if green == "pqn":

@@ -24,7 +24,9 @@ from tests.toys import Ticker
 SAMPLES = Path(__file__).parent / "formats"
 
 
-@pytest.mark.parametrize("version", range(1, folder.FORMAT + 1))
+@pytest.mark.parametrize(
+    "version", [*range(1, folder.FORMAT), pytest.param(folder.FORMAT, marks=pytest.mark.slow)]
+)
 def test_a_stored_run_opens_reports_and_resumes(version, tmp_path):
     run = popmarl.load(shutil.copytree(SAMPLES / f"{version}/run", tmp_path / "run"))
     assert json.loads((run.path / "run.json").read_text())["format"] == version
@@ -155,7 +157,7 @@ def test_a_command_that_leaves_the_matchmaker_open_continues_its_older_run(tmp_p
         pytest.param(
             "1/mixed", [0.48391926, 0.6188173, 0.90024096, 1.8125827], marks=pytest.mark.slow
         ),
-        ("2/partners", [0.014092088, 0.009327452]),
+        pytest.param("2/partners", [0.014092088, 0.009327452], marks=pytest.mark.slow),
     ],
 )
 def test_other_kinds_of_run_go_on_as_they_did_when_they_were_stored(sample, expected, tmp_path):

@@ -145,6 +145,7 @@ def test_a_policy_takes_any_seat_whose_spaces_fit(duets, levers):
         popmarl.evaluate(Split, policy=levers)
 
 
+@pytest.mark.slow
 def test_a_mixed_league_keeps_each_sides_own_returns_and_rates_nobody(tmp_path, command):
     league = {"evaluation_games": 2, "snapshots": 2, "groups": 4, "fixed": "scripted"}
     game = {"name": Split, "game_type": "mixed"}
@@ -235,6 +236,7 @@ def test_a_team_can_be_its_own_pool(pool, lag):
     assert returns.sum() / np.arange(60).sum() == pytest.approx(2 - lag / 3, abs=0.05 * lag + 1e-5)
 
 
+@pytest.mark.slow
 def test_a_run_with_a_pool_resumes_exactly_without_its_sources(levers, tmp_path):
     source = shutil.copytree(levers.path, tmp_path / "source")
     learner = SMALL | {"memory": 3, "network": {"hidden": [5]}}  # which the partners don't share

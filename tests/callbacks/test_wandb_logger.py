@@ -59,6 +59,7 @@ def table(folder, name):
     return [dict(zip(found["columns"], row, strict=True)) for row in found["data"]]
 
 
+@pytest.mark.slow
 def test_each_members_series_and_the_payoff_table_are_logged_and_resuming_goes_on(tmp_path):
     names = {"project": "p", "entity": "e", "group": "g", "name": "n", "tags": ["t"]}
     run = train(duel(steps=200, log={"wandb": "offline", **names}), tmp_path)

@@ -8,11 +8,18 @@ import pytest
 from popmarl import Box, Timing, UserError, check_env, make_env
 from popmarl.config.registry import ENVS
 from popmarl.envs.classic.cartpole import CartPole
+from popmarl.envs.hide_and_seek.transfer.task import Task
 from popmarl.envs.timing import timing_of
 from tests.toys import Duel, Errand, Relay, Ticker, Tug
 
 
-@pytest.mark.parametrize("name", ENVS.built_in)
+@pytest.mark.parametrize(
+    "name",
+    [
+        pytest.param(x, marks=[pytest.mark.slow] * issubclass(kind, Task))
+        for x, kind in ENVS.built_in.items()
+    ],
+)
 def test_every_environment_keeps_the_contract(name):
     check_env(make_env(name))
 

@@ -235,6 +235,7 @@ except KeyboardInterrupt as stop:
         assert process.communicate(timeout=300)[0].endswith(f"{[150 * ROUND] * 2}\n")
 
 
+@pytest.mark.slow
 def test_a_run_that_is_killed_again_and_again_logs_the_same(whole, place):
     delays = random.Random(0)
     with started(*TRAIN, "run", cwd=place) as process:

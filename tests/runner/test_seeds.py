@@ -46,6 +46,7 @@ def logs(runs):
     return list(map(without_clock, runs))
 
 
+@pytest.mark.slow
 def test_a_seed_logs_what_it_does_alone_and_can_go_on_alone(together, tmp_path):
     alone = train(toy(seed=SEEDS[1]), tmp_path / "alone")
     assert without_clock(alone) == without_clock(together[1]) != without_clock(together[0])

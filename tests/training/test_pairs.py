@@ -137,7 +137,8 @@ def test_every_learner_takes_a_torso_as_an_object(learner):
 
 
 @pytest.mark.parametrize(
-    ("population", "num_envs"), [(1, 4), (3, 4), pytest.param(2, 600, marks=pytest.mark.slow)]
+    ("population", "num_envs"),
+    [(3, 4), *(pytest.param(*x, marks=pytest.mark.slow) for x in [(1, 4), (2, 600)])],
 )
 def test_the_replay_is_never_copied(population, num_envs):
     learner = {"name": "dqn", "num_envs": num_envs, "replay": 4_000_000, "n_step": 2}

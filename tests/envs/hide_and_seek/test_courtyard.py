@@ -106,6 +106,7 @@ def shipped(phase, **env):
     return popmarl.evaluate(GAME, policy=f"pretrained:{phase}", env=env, seed=5)["stats"]
 
 
+@pytest.mark.slow
 def test_each_shipped_pair_shows_its_phase():
     chase, fort, use, defence, surfing, last = map(shipped, SIX_PHASES)
     assert max(chase[phase] for phase in SIX_PHASES[1:]) < 0.15

@@ -97,7 +97,6 @@ def test_counting_needs_memory_and_every_box_shows_its_way():
 @pytest.mark.slow
 @pytest.mark.parametrize("name", TASKS)
 def test_the_script_solves_what_chance_does_not(name, tmp_path):
-    popmarl.check_env(popmarl.make_env(name))
     script, chance = (
         popmarl.evaluate(name, policy=x, episodes=1000)["stats"]["solved"]
         for x in ("scripted", "random")

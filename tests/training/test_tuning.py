@@ -60,8 +60,8 @@ def assert_agree(found, expected):
     ("env", "learner", "league"),
     [
         (Relay, PPO, {}),
-        (BREAKOUT, PQN | CONV | {"schedule": "constant"}, {}),
-        (Errand, REPLAY | {"name": "dqn", "n_step": 3, "target_every": 40}, {}),
+        slow(BREAKOUT, PQN | CONV | {"schedule": "constant"}, {}),
+        slow(Errand, REPLAY | {"name": "dqn", "n_step": 3, "target_every": 40}, {}),
         slow("classic/pendulum", REPLAY | {"name": "sac"}, {}),
         slow(Duel, PPO | {"memory": 5, "normalise_rewards": True}, LEAGUE),
         slow(Duel, PPO | {"optimizer": "muon", "normalise_views": True}, LEAGUE),

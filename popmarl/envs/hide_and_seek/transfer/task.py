@@ -51,7 +51,7 @@ class Task(Env, abc.ABC):
         """The action of a player that knows everything."""
 
     def worth(self, trial: Trial) -> Array:
-        return jnp.float32(0)
+        return jnp.zeros((), jnp.float32)
 
     def wage(self, trial: Trial) -> Array:
         return jnp.asarray(self.solved(trial), jnp.float32)

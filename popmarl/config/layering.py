@@ -14,8 +14,7 @@ from popmarl.envs.unused_options import changed_options
 from popmarl.errors import UserError
 from popmarl.field_types import Spelled, Table
 from popmarl.hyperparameters import FORMS
-from popmarl.league.partners import OWN_POOLS
-from popmarl.training.acting import is_baseline
+from popmarl.training.acting import is_trained
 
 DEFAULT_MATCHMAKER = "pfsp"
 
@@ -103,11 +102,9 @@ def _surviving(old: Mapping[str, Any], new: Mapping[str, Any], path: str) -> Map
     if new.keys() & FORMS:
         return {}  # another way to spread a hyperparameter
     if path == "partners" and "pool" in new:  # these describe the old pool
-        first = (
-            new["pool"][0] if isinstance(new["pool"], list | tuple) and new["pool"] else new["pool"]
-        )
-        has_stages = str(first) not in OWN_POOLS and not is_baseline(str(first))
-        gone = {"size", "learner"} | (set() if has_stages else {"skill"})
+        pool = new["pool"]
+        first = pool[0] if isinstance(pool, list | tuple) and pool else pool
+        gone = {"size", "learner"} | (set() if is_trained(str(first)) else {"skill"})
         return {key: value for key, value in old.items() if key not in gone}
     if path == "log" and "points" in new:
         return {key: value for key, value in old.items() if key != "every"}  # derived from points

@@ -10,18 +10,12 @@ from popmarl.config.teams import build_learner
 from popmarl.config.validation import require_table, validated
 from popmarl.errors import UserError, unknown
 from popmarl.field_types import Table
-from popmarl.league.partners import OWN_POOLS
-from popmarl.training.acting import baseline_player, is_baseline
+from popmarl.training.acting import baseline_player, is_baseline, is_trained
 
 StoredPool: TypeAlias = Callable[
     [Sequence[str], int, str, Component], tuple[Table | None, int] | None
 ]
 """From a pool's sources, its number of skills, the team and the game, to its learner and size."""
-
-
-def is_trained(pool: Sequence[str]) -> bool:
-    """Whether the pool is taken from other runs or files."""
-    return pool[0] not in OWN_POOLS and not is_baseline(pool[0])
 
 
 def build_partners(env: Component, table: object, stored: StoredPool | None) -> PartnerSettings:
@@ -35,7 +29,7 @@ def build_partners(env: Component, table: object, stored: StoredPool | None) -> 
     settings = validated(PartnerSettings, given, "partners.")
     settings = _seated(env, settings)
     pool = settings.pool
-    if alone := [who for who in pool if not is_trained([who])]:
+    if alone := [who for who in pool if not is_trained(who)]:
         if len(pool) > 1:
             raise UserError(
                 f"partners.pool lists {alone[0]} with others. Name it alone, or only runs."

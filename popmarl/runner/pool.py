@@ -12,7 +12,7 @@ from popmarl.errors import UserError
 from popmarl.evaluation import scores
 from popmarl.evaluation.exported import open_policy
 from popmarl.evaluation.members import lineup_of, snapshots_of
-from popmarl.evaluation.policy import Lineup, Policy, is_finite, seat, stacked
+from popmarl.evaluation.policy import Lineup, Policy, is_finite, misfit, stacked
 from popmarl.evaluation.saved_run import SavedRun
 from popmarl.experience import PyTree
 from popmarl.learners.protocol import Learner
@@ -78,12 +78,12 @@ def _chosen(plan: Plan, trust: bool) -> list[Policy]:
     policies = [policy for policy, _ in found]
     if skills := settings.get("skill"):
         teams = dict.fromkeys((run, policy.team.name) for policy, run in found if run)
-        earned = {key: cluster.run_on_leader(functools.partial(_skills, *key)) for key in teams}
+        stages = {key: _stages(*key) for key in teams}
         policies = [
             chosen
             for policy, run in found
             for chosen in (
-                _by_skill(run, policy, earned[run, policy.team.name], skills) if run else [policy]
+                _by_skill(policy, *stages[run, policy.team.name], skills) if run else [policy]
             )
         ]
     if len(policies) != plan.partners.slots:
@@ -109,11 +109,9 @@ def _require_fit(plan: Plan, policy: Policy, source: object) -> None:
     team = next(x for x in plan.env.teams if x.name == plan.partners.team)
     if not policy._about:
         raise UserError(f"The {policy.team.name} of {source} have no weights. Name trained ones.")
-    try:
-        seat(policy, team, None)
-    except UserError as error:
+    if fault := misfit(policy, team):
         was, now = policy._about["env"]["name"], plan.env_setting.name
-        raise UserError(f"{source} played {was}, and doesn't fit {now} here. {error}") from None
+        raise UserError(f"{source} played {was}, and doesn't fit {now} here. {fault}")
     name = plan.settings["partners"].get("learner", plan.learner_settings[team.name])["name"]
     if not same_network(policy, plan.partner, name, team):
         raise UserError(
@@ -122,28 +120,28 @@ def _require_fit(plan: Plan, policy: Policy, source: object) -> None:
         )
 
 
-def _players(run: SavedRun, team: str) -> list[Policy]:
-    """The snapshots from the oldest, and then the members."""
-    return [x for x in (*snapshots_of(run, team).values(), *lineup_of(run)[team]) if is_finite(x)]
+def _stages(run: SavedRun, team: str) -> tuple[list[Policy], list[float]]:
+    """The snapshots from the oldest, and then the members; and what each earns."""
+    players = list(filter(is_finite, (*snapshots_of(run, team).values(), *lineup_of(run)[team])))
+    return players, cluster.run_on_leader(functools.partial(_skills, run, team, players))
 
 
-def _skills(run: SavedRun, team: str) -> list[float]:
+def _skills(run: SavedRun, team: str, players: Sequence[Policy]) -> list[float]:
     """Each player's return among copies of itself, against any other teams' members."""
     rivals = {name: side for name, side in lineup_of(run).items() if name != team}
-    lineup: Lineup = {team: _players(run, team)}
+    lineup: Lineup = {team: players}
     result = scores.score(run.plan.env, lineup, rivals or None, _EPISODES, 0, None, _STEP_CAP)
     return [float(x or 0) for x in result["teams"][team]["members"]]
 
 
 def _by_skill(
-    run: SavedRun, member: Policy, earned: Sequence[float], skills: Sequence[float]
+    member: Policy, players: Sequence[Policy], earned: Sequence[float], skills: Sequence[float]
 ) -> list[Policy]:
     """For each skill, the stage of the member's training that is nearest to it.
 
     0 is the team's lowest return, and 1 the member's highest. Of equals, a skill above ½ takes the
     latest, and the others take the earliest.
     """
-    players = _players(run, member.team.name)
     own = [n for n, x in enumerate(players) if x._about["member"] == member._about["member"]]
     if not own:
         return [member] * len(skills)

@@ -14,6 +14,7 @@ from popmarl.experience import Choice, Observation, PyTree
 from popmarl.field_types import as_spelled
 from popmarl.hooks import implements
 from popmarl.joint_actions import in_parts, joint_observation
+from popmarl.league.partners import OWN_POOLS
 from popmarl.learners.protocol import Learner, Player, is_data_parallel, plays_jointly, team_for
 from popmarl.learners.random_player import RandomPlayer
 from popmarl.spaces import MultiDiscrete, Team, idle_action
@@ -52,6 +53,11 @@ class Script(Player):
         keys = draw(jax.random.split, key, games) if games else key
         with full_precision("environment"):
             return Choice(narrowed(script(observation.view, keys)[team.name]))
+
+
+def is_trained(who: str) -> bool:
+    """Whether a pool of that name is taken from another run or a file."""
+    return who not in OWN_POOLS and not is_baseline(who)
 
 
 def in_game(player: Player, env: Env) -> Player:

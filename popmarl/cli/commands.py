@@ -26,6 +26,7 @@ _WITH_SETTINGS = {"ignore_unknown_options": True}  # so that --key=value reaches
 app = typer.Typer(
     help="Populations of agents that learn by playing each other.",
     no_args_is_help=True,
+    context_settings={"help_option_names": ["-h", "--help"]},
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,

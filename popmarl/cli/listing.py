@@ -3,7 +3,7 @@
 import inspect
 
 from popmarl.cli.tables import aligned
-from popmarl.config.registry import CURRICULA, KINDS
+from popmarl.config.registry import KINDS
 from popmarl.config.sources import presets
 
 
@@ -11,7 +11,7 @@ def listing() -> str:
     sections = {"presets": presets()}
     for kind in KINDS:
         everything = [*kind.built_in.values(), *kind.suites.values()]
-        sections["curricula" if kind is CURRICULA else f"{kind.noun}s"] = {
+        sections[kind.plural or f"{kind.noun}s"] = {
             name: (inspect.getdoc(made) or "").partition("\n")[0]
             for name, made in zip(kind.names, everything, strict=True)
         }

@@ -47,6 +47,7 @@ class Kind:
     built_in: Mapping[str, type]
     selector: str = "name"  # the key that says which one
     suites: Mapping[str, Callable[..., Any]] = field(default_factory=dict)  # for <suite>/<its id>
+    plural: str | None = None  # unless it is the noun with an s
 
     def has(self, name: object) -> bool:
         return name in self.built_in or str(name).partition("/")[0] in self.suites
@@ -110,7 +111,10 @@ MATCHMAKERS = Kind(
     },
 )
 CURRICULA = Kind(
-    "curriculum", Curriculum, {"random": Random, "learnability": Learnability, "plr": Plr}
+    "curriculum",
+    Curriculum,
+    {"random": Random, "learnability": Learnability, "plr": Plr},
+    plural="curricula",
 )
 NETWORKS = Kind("network", Torso, {"mlp": Mlp, "conv": Conv, "entity": Entity}, selector="kind")
 OPTIMIZERS = Kind("optimizer", Transformation, {"adam": Adam, "rmsprop": RMSProp, "muon": Muon})

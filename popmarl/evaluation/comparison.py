@@ -10,9 +10,7 @@ import numpy as np
 from popmarl.config.derived import Derived
 from popmarl.config.layering import flatten, selector_at
 from popmarl.evaluation.policy import group_equal
-from popmarl.evaluation.results import (
-    Comparison,
-)
+from popmarl.evaluation.results import Comparison
 from popmarl.evaluation.saved_run import SavedRun
 from popmarl.field_types import Table
 from popmarl.hyperparameters import FORMS
@@ -136,7 +134,8 @@ def _in_effect(flat: Table, key: str) -> object:
 
 
 def _selector_in(prefix: str) -> str:
-    return prefix + selector_at(prefix.removesuffix("."))
+    """A pool stands for all that is set about partners, as a learner's name does for its own."""
+    return prefix + ("pool" if prefix == "partners." else selector_at(prefix.removesuffix(".")))
 
 
 def _is_selector(key: str) -> bool:

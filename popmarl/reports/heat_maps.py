@@ -54,7 +54,9 @@ def _cross_play(run: SavedRun) -> HeatMap:
         "the column's in the others. The diagonal is self-play."
     )
     sides_named = ("member in the first seat", "member in the others")
-    return _drawn("Cross-play", "Cross-play", about, sides_named, names, names, table, episodes)
+    return _drawn(
+        "Cross-play", "Cross-play", about, sides_named, names, names, table, episodes, "partner"
+    )
 
 
 def _against(env: Env, players: Mapping[str, Mapping[str, Policy]], other: int) -> list[HeatMap]:
@@ -93,6 +95,7 @@ def _drawn(
     columns: Sequence[str],
     table: np.ndarray,
     episodes: int,
+    other: str = "opponent",
     wins: bool = False,
 ) -> HeatMap:
     low, span, decimals = table.min(), np.ptp(table) or 1, cross_play.decimals_for(table)
@@ -103,10 +106,7 @@ def _drawn(
         return f"{value:.{decimals}f}", charts.depth((value - low) / span)
 
     cells = {name: list(map(cell, row)) for name, row in zip(rows, table.tolist(), strict=True)}
-    other, measure = (
-        "partner" if heading == "Cross-play" else "opponent",
-        "win_rate" if wins else "return",
-    )
+    measure = "win_rate" if wins else "return"
     sheet = [
         {"player": rows[row], other: columns[column], measure: float(value), "episodes": episodes}
         for (row, column), value in np.ndenumerate(table)

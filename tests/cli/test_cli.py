@@ -19,6 +19,12 @@ def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
 
 
+@pytest.mark.parametrize("words", [["-h"], ["train", "-h"], ["eval", "--help"]])
+def test_help_has_a_short_name_too(words, command):
+    status, out, _ = command(*words)
+    assert (status, out[:14]) == (0, "Usage: popmarl")
+
+
 MISTAKES = {
     "train hide-and-sek": "Did you mean 'hide-and-seek'",
     "train maxatar/seaquest": "Write env.name=maxatar/seaquest",

@@ -32,6 +32,12 @@ def test_a_method_is_named_by_the_settings_that_were_changed(first, second, name
     assert method_names(settings, "ab")[1] == name
 
 
+def test_a_method_with_partners_is_named_by_its_pool():
+    partners = {"pool": ["runs/a"], "size": 4, "learner": {"name": "ppo", "epochs": 2}}
+    names = method_names([{}, {"partners": partners}], "ab")
+    assert names == ["partners.pool unset", "partners.pool=['runs/a']"]
+
+
 def test_methods_with_the_same_settings_also_get_their_folder():
     names = method_names([{"steps": 1}, {"steps": 1}, {"steps": 2}], "abc")
     assert names == ["steps=1 (a)", "steps=1 (b)", "steps=2"]

@@ -140,6 +140,7 @@ class Rooms(HideAndSeek):
         least, most = np.transpose([_ends(self.rooms), *self.counts.values()])
         rooms, *counts = jax.random.randint(count_key, least.shape, least, most + 1)
 
+        first_hider = None  # if it starts apart from the others
         if self._marks is None:
             walls, doors, _, home = levels.divide(rules.board, rooms, most[0], wall_key)
             floor = ~walls & ~among(rules.board.cells, doors)
@@ -147,7 +148,7 @@ class Rooms(HideAndSeek):
             starts = {"boxes": home, "hiders": home, "seekers": outside} if self.home else {}
             if self.ramp_locks:
                 near = levels.next_door(floor, walls, home) if self.home else floor
-                starts |= {"scout": near, "ramps": levels.clear_of_walls(floor, near)}
+                first_hider, starts["ramps"] = near, levels.clear_of_walls(floor, near)
         else:
             walls, floor = (jnp.asarray(self._marks == x) for x in (arena.WALL, arena.FLOOR))
             doors = cell_at(*jnp.asarray(np.nonzero(self._marks == arena.DOOR)))
@@ -158,8 +159,8 @@ class Rooms(HideAndSeek):
         for kind, count, slots in zip(arena.THINGS, counts, most[1:], strict=True):
             count = 0 if kind == "ramps" and self.ramps_removed else count
             places = [starts.get(kind, floor)] * slots
-            if kind == "hiders" and "scout" in starts:
-                places[0] = starts["scout"]
+            if kind == "hiders" and first_hider is not None:
+                places[0] = first_hider
             regions += [place & (slot < count) for slot, place in enumerate(places)]
         draws = jax.random.uniform(place_key, (len(regions),))
         cells = levels.scatter(rules.board.cells, jnp.stack(regions), draws, spare=floor)

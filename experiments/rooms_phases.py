@@ -1,4 +1,4 @@
-"""Forts, ramps and ramp defence in random rooms: three seeds, without and with a curriculum.
+"""Forts, ramps and ramp defence in random rooms: three seeds under each curriculum.
 
     python experiments/rooms_phases.py
 
@@ -19,7 +19,7 @@ from phases import best_snapshots, curves_of, passing_step, plot
 import popmarl
 
 OUT, SEEDS = Path("runs/rooms-phases"), (1, 2, 3)
-CURRICULA = ("random", "learnability")
+CURRICULA = ("random", "learnability", "plr")
 PASSES = {"fort": 0.5, "ramp_use": 0.4, "ramp_defence": 0.5}
 
 

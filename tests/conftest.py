@@ -19,6 +19,9 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 _caches = tempfile.TemporaryDirectory()  # for subprocesses, in place of the user's own
 for name in ("XDG_CACHE_HOME", "WANDB_DATA_DIR", "WANDB_CONFIG_DIR"):
     os.environ[name] = _caches.name
+# Many tests need several devices, so a GPU is used only on request: JAX_PLATFORMS=cuda,cpu.
+jax.config.update("jax_platforms", os.environ.setdefault("JAX_PLATFORMS", "cpu"))
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")  # the workers would share it
 jax.config.update("jax_num_cpu_devices", 8)
 
 # Tests are small, so their time goes into compiling. Subprocesses compile as users do.

@@ -91,9 +91,12 @@ def climb(ladder: Ladder, known: Prior, archives: Sequence[Archive], square: Pay
 
     skill = jax.lax.fori_loop(0, _STEPS, improve, known.skill)
     live = jnp.concatenate([archive.live for archive in archives])
-    information = _without(known.information + elo.evidence(square, skill)[1], live)
+    information = known.information + elo.evidence(square, skill)[1]
+    # Rounding shifts the rated players all alike, so only they are shifted back.
+    skill = jnp.where(information.any(1), skill - skill[members], known.skill)
+    information = _without(information, live)
     return Ladder(
-        skill=(skill - skill[members]).reshape(ladder.skill.shape),
+        skill=skill.reshape(ladder.skill.shape),
         information=information.reshape(ladder.skill.shape * 2)[:, members:, :, members:],
         born=jnp.stack([archive.born[members:] for archive in archives]).astype(jnp.int32),
     )

@@ -42,7 +42,8 @@ def train_loop(
     """Play these rounds, until the end, a callback's error, or a signal (its number).
 
     `recorders` are by lane. A seed drops out when it has diverged, or when a callback stops it, and
-    then it is saved. Each chunk is logged and saved while the next one runs.
+    then it is saved. Each chunk is logged and saved while the next one runs. But several processes
+    save before it starts, because a save sends messages between them.
     """
     live, done, profile = list(recorders), rounds.start, pacing.profile
     unlogged: list[tuple[Chunk, list[int]]] = []
@@ -95,9 +96,10 @@ def train_loop(
             live = [] if all_stop else [lane for lane in live if recorders[lane].goes_on]
             count = min(max(next_count, 1), rounds.stop - done, MAX_ROUNDS_PER_CALL)
             if pacing.log_rounds:
-                catch_up()
                 count = min(count, pacing.log_rounds - done % pacing.log_rounds)
-                began = time.perf_counter()  # the callbacks' time is not training's
+            if pacing.log_rounds or (unsaved and jax.process_count() > 1):
+                catch_up()
+                began = time.perf_counter()  # that time is not training's
         catch_up()
     return signal or max(received) or None
 

@@ -106,7 +106,10 @@ def is_leader() -> bool:
 
 
 def all_gather(value: Any) -> list[Any]:
-    """Every process's small piece of JSON, once all have got here."""
+    """Every process's small piece of JSON, once all have got here.
+
+    No other program may be running on the devices. On CPUs, their messages would get mixed up.
+    """
     if jax.process_count() == 1:
         return [value]
     message = np.frombuffer(json.dumps(value).encode().ljust(_MESSAGE_BYTES), np.uint8)

@@ -34,6 +34,28 @@ def test_saves_that_are_slow_are_spaced_out(save_seconds, interval, monkeypatch)
     assert len(gaps) >= 4
 
 
+@pytest.mark.parametrize(("processes", "overlaps"), [(1, True), (2, False)])
+def test_only_a_single_process_saves_while_rounds_are_playing(processes, overlaps, monkeypatch):
+    playing, saves = [], []
+    monkeypatch.setattr(loop.jax, "process_count", lambda: processes)
+    monkeypatch.setattr(loop.jax, "device_get", lambda _: playing.clear())
+    monkeypatch.setattr(loop.cluster, "all_gather", lambda value: [value])
+
+    def program(state, count, lanes):
+        playing.append(count)
+        return state, ()
+
+    def save(state):
+        saves.append(bool(playing))
+        return 0.0
+
+    idle = dict.fromkeys(("log", "tell_of_progress"), lambda *_: None)
+    recorder = SimpleNamespace(**idle, save=save, callbacks=CallbackList([]), goes_on=True)
+    copies = {0: "state"}
+    loop.train_loop(program, lambda *_: copies, 0, range(3), {0: recorder}, loop.Pacing(0))
+    assert saves == [overlaps, overlaps, False]
+
+
 @pytest.mark.slow
 def test_the_profile_names_the_stages_of_the_round(duel_run, tmp_path):
     run = train(configure(duel_run.config, log={"profile": True}), tmp_path)

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl import data_parallel
 from popmarl.batching import cpu_batch, if_any
 from popmarl.experience import PyTree, Trajectory
 from popmarl.field_types import divisors
@@ -77,7 +78,9 @@ def _packed(batch: PyTree, places: Array) -> PyTree:
 
 def _in_stretches(critic: Callable[..., Array], inputs: tuple[PyTree, ...]) -> Array:
     """As many steps at once as leave room for the network's working memory."""
-    steps, size = len(jax.tree.leaves(inputs)[0]), bytes_of(inputs) * machine().members
+    # All shares of a split member count, so that splitting it saves memory here too.
+    size = bytes_of(inputs) * machine().members * data_parallel.devices()
+    steps = len(jax.tree.leaves(inputs)[0])
     count = next((n for n in divisors(steps) if size <= n * _BYTES_AT_ONCE), steps)
     if count == 1:
         return critic(*inputs)

@@ -9,6 +9,13 @@ from popmarl.callbacks.base import CallbackList
 from popmarl.runner import loop
 
 
+def run_loop(program, save, rounds, save_seconds):
+    idle = dict.fromkeys(("log", "tell_of_progress"), lambda *_: None)
+    recorder = SimpleNamespace(**idle, save=save, callbacks=CallbackList([]), goes_on=True)
+    copies, pacing = {0: "state"}, loop.Pacing(save_seconds)
+    loop.train_loop(program, lambda *_: copies, np.zeros(1), range(rounds), {0: recorder}, pacing)
+
+
 @pytest.mark.parametrize(("save_seconds", "interval"), [(0.01, 120), (30, 1500)])
 def test_saves_that_are_slow_are_spaced_out(save_seconds, interval, monkeypatch):
     now, saves = [0.0], []
@@ -23,12 +30,7 @@ def test_saves_that_are_slow_are_spaced_out(save_seconds, interval, monkeypatch)
         now[0] += save_seconds
         return save_seconds
 
-    idle = dict.fromkeys(("log", "tell_of_progress"), lambda *_: None)
-    recorder = SimpleNamespace(**idle, save=save, callbacks=CallbackList([]), goes_on=True)
-    copies = {0: "state"}
-    loop.train_loop(
-        program, lambda *_: copies, np.zeros(1), range(9000), {0: recorder}, loop.Pacing(120)
-    )
+    run_loop(program, save, rounds=9000, save_seconds=120)
     gaps = [b - a for a, b in itertools.pairwise(saves[:-1])]
     assert gaps == pytest.approx([interval] * len(gaps), abs=3)
     assert len(gaps) >= 4
@@ -49,10 +51,7 @@ def test_only_a_single_process_saves_while_rounds_are_playing(processes, overlap
         saves.append(bool(playing))
         return 0.0
 
-    idle = dict.fromkeys(("log", "tell_of_progress"), lambda *_: None)
-    recorder = SimpleNamespace(**idle, save=save, callbacks=CallbackList([]), goes_on=True)
-    copies = {0: "state"}
-    loop.train_loop(program, lambda *_: copies, 0, range(3), {0: recorder}, loop.Pacing(0))
+    run_loop(program, save, rounds=3, save_seconds=0)
     assert saves == [overlaps, overlaps, False]
 
 

@@ -30,7 +30,8 @@ def test_a_policy_trained_with_two_a_side_plays_one_against_three(tmp_path):
     policy = popmarl.load_policy(run.policy("seekers", 0).export(tmp_path / "a.safetensors"))
     actions, memory = policy.act(episode.observations["seekers"].view[-1], jax.random.key(0))
     assert (actions.shape, memory.shape) == ((3,), (3, 3))
-    with pytest.raises(UserError, match="the env options that they were trained with"):
+    advice = "Use the game and the env options that they were trained with"
+    with pytest.raises(UserError, match=advice):
         run.rollout(env={"cone": 360})
 
 

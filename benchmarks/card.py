@@ -13,11 +13,9 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from training import Contender, rejax_python, share_the_machine
+from training import Contender, rejax_python, share_the_machine, take_turns
 from workers import first_device
 from works import WORKS, popmarl_settings
-
-TURNS, TURN_SECONDS = 5, 0.25
 
 
 class Row(NamedTuple):
@@ -70,10 +68,7 @@ def time_rows(rows: list[Row]) -> None:
         rejax_python()  # installed once, before the threads ask for it
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         contenders = list(pool.map(start, *zip(*entries, strict=True)))
-    rounds = [int(TURN_SECONDS * 2 / x.worker.ask(2)[1]) + 1 for x in contenders]
-    for turn in range(TURNS):
-        for contender, count in zip(contenders, rounds, strict=True):
-            contender.take_turn(turn, count)
+    take_turns(contenders)
 
     for (row, library), contender in zip(entries, contenders, strict=True):
         speeds = list(contender.speeds.values())

@@ -41,8 +41,9 @@ class Contender:
 
     def take_turn(self, turn: int, rounds: int | None) -> None:
         if rounds or self.round_seconds < SLOW_SECONDS or turn % 3 == 0:
-            steps, seconds = self.worker.ask(rounds or int(TURN_SECONDS / self.round_seconds) + 1)
-            self.speeds[turn] = steps / seconds
+            rounds = rounds or int(TURN_SECONDS / self.round_seconds) + 1
+            steps, seconds = self.worker.ask(rounds)
+            self.speeds[turn], self.round_seconds = steps / seconds, seconds / rounds
 
     def over(self, other: "Contender") -> list[float]:
         return [self.speeds[t] / other.speeds[t] for t in self.speeds.keys() & other.speeds.keys()]
@@ -58,13 +59,21 @@ def spread(values: Any, form: str) -> str:
     return f"{statistics.median(values):{form}} ({min(values):{form}} to {max(values):{form}})"
 
 
-def race(contenders: list[Contender], rounds: int | None = None, flop: float = 0) -> None:
-    """With the `flop` of a step, shares are of the rate that the first contender's device has."""
+def take_turns(
+    contenders: list[Contender], rounds: int | None = None, rate: bool = False
+) -> list[float]:
+    """With `rate`, gives the matrix-product rate of the first contender's device in each turn."""
     rates = []
     for turn in range(TURNS):
-        rates += [contenders[0].worker.ask("matrix")] if flop else []
+        rates += [contenders[0].worker.ask("matrix")] if rate else []
         for contender in contenders:
             contender.take_turn(turn, rounds)
+    return rates
+
+
+def race(contenders: list[Contender], rounds: int | None = None, flop: float = 0) -> None:
+    """With the `flop` of a step, shares are of the rate that the first contender's device has."""
+    rates = take_turns(contenders, rounds, rate=bool(flop))
     for contender in contenders:
         line = f"  {contender.label:22} {spread(contender.speeds.values(), ',.0f')} steps/s"
         if flop:

@@ -21,7 +21,7 @@ from workers import Worker, peers_python, pin_to_one_core, processor, serve
 
 GAMES = ("asterix", "breakout", "freeway", "seaquest", "space_invaders")
 PEERS = ("gymnax", "pgx", "minatar")
-PACKAGES = ("gymnax>=1", "pgx", "pgx-minatar", "minatar")  # rejax may have left an older gymnax
+PACKAGES = (*PEERS, "pgx-minatar", "gymnax>=1")  # rejax may have left an older gymnax
 ENVS, LENGTH = 1024, 128
 ORIGINAL_LENGTH = 32  # it plays one game at a time, in Python
 TURNS = 9

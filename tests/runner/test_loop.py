@@ -9,10 +9,10 @@ from popmarl.callbacks.base import CallbackList
 from popmarl.runner import loop
 
 
-def run_loop(program, save, rounds, save_seconds):
+def run_loop(program, save, rounds, pacing):
     idle = dict.fromkeys(("log", "tell_of_progress"), lambda *_: None)
     recorder = SimpleNamespace(**idle, save=save, callbacks=CallbackList([]), goes_on=True)
-    copies, pacing = {0: "state"}, loop.Pacing(save_seconds)
+    copies = {0: "state"}
     loop.train_loop(program, lambda *_: copies, np.zeros(1), range(rounds), {0: recorder}, pacing)
 
 
@@ -30,7 +30,7 @@ def test_saves_that_are_slow_are_spaced_out(save_seconds, interval, monkeypatch)
         now[0] += save_seconds
         return save_seconds
 
-    run_loop(program, save, rounds=9000, save_seconds=120)
+    run_loop(program, save, rounds=9000, pacing=loop.Pacing(120))
     gaps = [b - a for a, b in itertools.pairwise(saves[:-1])]
     assert gaps == pytest.approx([interval] * len(gaps), abs=3)
     assert len(gaps) >= 4
@@ -51,7 +51,7 @@ def test_only_a_single_process_saves_while_rounds_are_playing(processes, overlap
         saves.append(bool(playing))
         return 0.0
 
-    run_loop(program, save, rounds=3, save_seconds=0)
+    run_loop(program, save, rounds=3, pacing=loop.Pacing(0))
     assert saves == [overlaps, overlaps, False]
 
 

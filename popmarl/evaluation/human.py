@@ -3,7 +3,8 @@
 import contextlib
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from types import SimpleNamespace
 from typing import Any
 
 import jax
@@ -21,7 +22,7 @@ from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env, Step, game_type_of
 from popmarl.evaluation import keyboard
 from popmarl.evaluation.api import Options, open_target
-from popmarl.league.table import against as result_against
+from popmarl.league.table import between
 from popmarl.matches.scores import make_match
 from popmarl.players.who import Finder, PlayerSpec
 from popmarl.policies.policy import Lineup, Policy, standing
@@ -96,23 +97,6 @@ def _ready_made(env: Env, find: Finder) -> Lineup:
     return find("scripted" if implements(env, Env.scripted) else "random", env).lineup(env)
 
 
-@dataclass(frozen=True)
-class _Steered:
-    """The game, with one team's first agent doing `action` whatever its policy says."""
-
-    env: Any
-    team: str
-    action: Array
-
-    def observe(self, state: PyTree) -> PyTree:
-        return self.env.observe(state)
-
-    def step(self, state: PyTree, actions: dict[str, Array], key: Array) -> Step:
-        steered = actions | {self.team: actions[self.team].at[0].set(self.action)}
-        step: Step = self.env.step(state, steered, key)
-        return step
-
-
 class _Session:
     """Where the games are played."""
 
@@ -123,7 +107,11 @@ class _Session:
         def advance(
             policies: list[PyTree], game: EpisodeState, key: Array, action: Array
         ) -> EpisodeState:
-            steered: Any = _Steered(match.env, team, action)
+            def step(state: PyTree, actions: dict[str, Array], key: Array) -> Step:
+                """The team's first agent does `action`, whatever its policy says."""
+                return match.env.step(state, actions | {team: actions[team].at[0].set(action)}, key)
+
+            steered: Any = SimpleNamespace(observe=match.env.observe, step=step)
             return replace(match, env=steered).advance(policies, game, key)[0]
 
         self.start, self.advance = jax.jit(match.start), jax.jit(advance)
@@ -154,9 +142,6 @@ class _Session:
         """By the result against the team that did best of the others."""
         if game_type_of(self.env) != "competitive":
             return "The game is over"
-        teams, outcome = list(self.lineup), self.match.env.outcome(state)
-        side, count = teams.index(self.team), len(teams)
-        result = min(
-            float(result_against(outcome, count, side, x)) for x in range(count) if x != side
-        )
+        teams, side = len(self.lineup), list(self.lineup).index(self.team)
+        result = float(jnp.delete(between(self.match.env.outcome(state), teams)[side], side).min())
         return _VERDICTS[(result > 0.5) - (result < 0.5)]

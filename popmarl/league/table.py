@@ -50,14 +50,12 @@ class Payoff(NamedTuple):
         return Payoff((self.games - self.total).T, self.games.T)
 
 
-def against(outcome: Array, teams: int, side: int, other: int) -> Array:
-    """One team's result against another, from outcomes as `envs/outcomes.py` describes them."""
-    if teams == 2:
-        return outcome if side == 0 else 1 - outcome
-    return (1 + outcome[..., side] - outcome[..., other]) / 2
-
-
 def between(outcome: Array, teams: int) -> Array:
-    """Every team's result `against` every other: [..., team, other team]."""
+    """From outcomes as `envs/outcomes.py` describes them, the results: [..., team, other team]."""
     own = jnp.stack([outcome, 1 - outcome], -1) if teams == 2 else outcome
     return (1 + own[..., None] - own[..., None, :]) / 2
+
+
+def against(outcome: Array, teams: int, side: int, other: int) -> Array:
+    """One of those. That of the first of two teams is the outcome itself, and is not rounded."""
+    return outcome if (teams, side) == (2, 0) else between(outcome, teams)[..., side, other]

@@ -36,9 +36,8 @@ class Program:
             )
             return states._replace(rounds=jnp.int32(0))
 
-        numbers = jnp.asarray(self.sharding.members, jnp.int32)
         start = self.sharding.on_each_device(on_device, (BY_MEMBER, BY_SEED), _SPECS)
-        state: State = start((numbers, seeds))
+        state: State = start((self.sharding.members, seeds))
         return state
 
     def scan(self, state: State, count: Array, live: Array) -> tuple[State, RoundMetrics]:

@@ -88,10 +88,9 @@ class Rounds:
 
     def init(self, key: Array) -> State:
         """The state before the first round."""
-        numbers = jnp.asarray(self.sharding.members, jnp.int32)
         state: State = self.sharding.on_each_device(
             self.init_on_device, (BY_MEMBER, REPLICATED), _STATE_SPECS
-        )((numbers, key))
+        )((self.sharding.members, key))
         return state
 
     def round(self, state: State) -> tuple[State, RoundMetrics]:

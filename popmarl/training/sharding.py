@@ -32,7 +32,7 @@ REPLICATED = PartitionSpec()
 
 def assign_members(population: int, devices: int) -> np.ndarray:
     """Consecutive members for each device, [device, place], padded with the last member."""
-    places = np.arange(-(-population // devices) * devices).reshape(devices, -1)
+    places = np.arange(-(-population // devices) * devices, dtype=np.int32).reshape(devices, -1)
     return np.minimum(places, population - 1)
 
 

@@ -51,6 +51,8 @@ class OldCheckpoint(NamedTuple):
     def shared(self, shapes: PyTree, shared: Stored, members: Stored) -> Reader:
         """`members` must have them all. Format 1 has no ladder, and a lone team no archive."""
         league, like = self.league, by_name(shapes)
+        tables = {"payoff": self._payoff(shared, members), "new_wins": self._new_wins(shared)}
+        rebuilt = arrays_of({"league": tables})
 
         def empty(name: str) -> np.ndarray:
             return arrays_of(jax.tree.map(jnp.zeros_like, {name: like[name]}))[name]
@@ -68,10 +70,8 @@ class OldCheckpoint(NamedTuple):
         def read(name: str) -> np.ndarray:
             if found := re.fullmatch(r"league\.pools\.(\d+)\.(.+)", name):
                 return pool(int(found[1]), found[2], name)
-            if name.startswith("league.payoff."):
-                return np.asarray(getattr(self._payoff(shared, members), name.rpartition(".")[2]))
-            if name == "league.new_wins":
-                return self._new_wins(shared)
+            if name in rebuilt:
+                return rebuilt[name]
             lacks_it = name == "league.last_snapshot" and not league.has_rivals
             lacks_it |= name.startswith("league.ladder.") and self.format == 1
             return empty(name) if lacks_it and name not in shared.names else shared.read(name)

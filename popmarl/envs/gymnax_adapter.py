@@ -121,9 +121,6 @@ class Gymnax(Env):
             done = done | out_of_time
         return single_agent.step(self._state(view, inner), reward, done, out_of_time)
 
-    def statistics(self, state: State) -> dict[str, Array]:
-        return {}
-
     def _step(self, key: Array, inner: PyTree, action: Array) -> PyTree:
         return self._env.step_env(key, inner, action, self._params)
 

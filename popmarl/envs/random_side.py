@@ -12,8 +12,7 @@ from jax import Array
 from popmarl.arrays.trees import select
 from popmarl.core.experience import Observation, PyTree
 from popmarl.envs.protocol import Env, ScriptedPlayer, Step
-from popmarl.envs.timing import Timing, timing_of
-from popmarl.spaces.teams import Team
+from popmarl.envs.timing import timing_of
 
 
 @dataclass(frozen=True)
@@ -22,17 +21,14 @@ class _Seating(Env):
 
     env: Env
 
+    def __post_init__(self) -> None:
+        """On the object, since a subclass with rules of its own inherits no promises."""
+        timing = replace(timing_of(self.env), waits={})
+        vars(self).update(teams=tuple(self.env.teams), timing=timing)
+
     def _seats(self, state: PyTree) -> tuple[PyTree, Array]:
         """The game's own state, and how far the teams have moved on."""
         raise NotImplementedError
-
-    @property
-    def teams(self) -> tuple[Team, ...]:  # type: ignore[override]
-        return tuple(self.env.teams)
-
-    @property
-    def timing(self) -> Timing:  # type: ignore[override]
-        return replace(timing_of(self.env), waits={})
 
     @property
     def _moving(self) -> list[str]:
@@ -100,8 +96,6 @@ class State(NamedTuple):
 class RandomSide(_Seating):
     """A symmetric game. The teams change places at random, so one policy learns every seat."""
 
-    timing = _Seating.timing  # a class with rules of its own must make its promises again
-
     def reset(self, key: Array) -> State:
         game_key, seat_key = jax.random.split(key)
         moved = jax.random.randint(seat_key, (), 0, len(self.teams), jnp.int32)
@@ -124,8 +118,6 @@ class ShiftedSide(_Seating):
 
     alike: tuple[int, ...]  # by number
     place: Array  # among them, of the one that it stands for
-
-    timing = _Seating.timing
 
     @property
     def _moving(self) -> list[str]:

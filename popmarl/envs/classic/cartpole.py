@@ -72,8 +72,5 @@ class CartPole(Env):
         fallen = (abs(state.position) > _MAX_POSITION) | (abs(state.angle) > _MAX_ANGLE)
         return single_agent.step(state, 1.0, fallen, state.time >= self.max_steps)
 
-    def statistics(self, state: State) -> dict[str, Array]:
-        return {}
-
     def render(self, state: State) -> np.ndarray:
         return picture.draw(float(state.angle), cart=float(state.position) / _MAX_POSITION)

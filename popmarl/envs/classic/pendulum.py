@@ -65,8 +65,5 @@ class Pendulum(Env):
         state = State(state.angle + _SECONDS * spin, spin, state.time + 1)
         return single_agent.step(state, -cost, False, state.time >= self.max_steps)
 
-    def statistics(self, state: State) -> dict[str, Array]:
-        return {}
-
     def render(self, state: State) -> np.ndarray:
         return picture.draw(-float(state.angle))

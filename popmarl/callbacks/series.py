@@ -4,7 +4,6 @@ import itertools
 import math
 import operator
 from collections.abc import Iterable
-from statistics import fmean
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from popmarl.config.plan import Plan
 from popmarl.league.league import League, LeagueState
 from popmarl.reports import levels
 from popmarl.storage.player_names import slot_names
-from popmarl.storage.rows import Event, Row, figures, measure_of, team_means
+from popmarl.storage.rows import Event, Row, figures, means_of, measure_of, team_means
 
 _QUANTILES = {"min": 0.0, "q25": 0.25, "median": 0.5, "q75": 0.75, "max": 1.0}
 _BEST = 3
@@ -76,7 +75,7 @@ class Series:
         for cell in parts:
             members = numbers[cell.members].tolist()
             lost = sum((team, member) in self._lost for member in members)
-            found[cell.label] = _means([rows[x] for x in members]) | {"diverged_members": lost}
+            found[cell.label] = means_of([rows[x] for x in members]) | {"diverged_members": lost}
         return found
 
     def note(self, event: Event) -> None:
@@ -141,11 +140,6 @@ def _pairs(league: League) -> Iterable[tuple[int, int]]:
         return [(0, 1)]
     pairs = itertools.combinations if league.competitive else itertools.permutations
     return pairs(range(league.teams), 2)
-
-
-def _means(rows: list[dict[str, float]]) -> dict[str, float]:
-    names = dict.fromkeys(name for row in rows for name in row)
-    return {name: fmean(row[name] for row in rows if name in row) for name in names}
 
 
 def _quantiles(rows: list[dict[str, float]]) -> dict[str, dict[str, float]]:

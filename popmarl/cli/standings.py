@@ -8,6 +8,7 @@ from popmarl.cli.tables import aligned
 from popmarl.matches.results import Comparison, PairOfTeams, Ratings
 from popmarl.ratings.comparison import CONFIDENCE, method_names
 from popmarl.ratings.cross_play import decimals_for
+from popmarl.reports.samples import thinned
 from popmarl.storage.folder import Folder
 
 _MAX_SITUATIONS = 64
@@ -63,10 +64,7 @@ def _win_rates(teams: Sequence[str], win_rates: list[list[float]]) -> str:
 
 def _table(title: str, table: np.ndarray, decimals: int | None = None) -> str:
     decimals = decimals_for(table) if decimals is None else decimals
-    rows, columns = (
-        np.linspace(0, size - 1, min(size, _MAX_COLUMNS)).round().astype(int)
-        for size in table.shape
-    )
+    rows, columns = (thinned(size, _MAX_COLUMNS) for size in table.shape)
     lines = [f"{title}, by number."]
     if max(table.shape) > _MAX_COLUMNS:
         lines.append("This is a selection, and --json has them all.")

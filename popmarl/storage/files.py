@@ -3,10 +3,9 @@
 import contextlib
 import errno
 import json
-import math
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -173,15 +172,7 @@ def link_refusal(path: Path) -> UserError:
 
 def json_text(value: Any, indent: int | None = None) -> str:
     """JSON has no NaN and no infinity, so those are null."""
-
-    def finite(x: Any) -> Any:
-        if isinstance(x, Mapping):
-            return {key: finite(item) for key, item in x.items()}
-        if isinstance(x, list | tuple):
-            return [finite(item) for item in x]
-        return None if isinstance(x, float) and not math.isfinite(x) else x
-
-    return json.dumps(finite(value), indent=indent, allow_nan=False)
+    return json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=indent)
 
 
 def name_for(text: str) -> str:

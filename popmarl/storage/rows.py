@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from statistics import fmean
 from typing import Literal, NotRequired, SupportsFloat, TypedDict
 
 import numpy as np
@@ -51,13 +52,15 @@ def log_points(rows: Iterable[Row]) -> list[list[Row]]:
     return [list(point) for _, point in itertools.groupby(rows, lambda row: row["steps"])]
 
 
+def means_of(rows: Sequence[Mapping[str, float]]) -> dict[str, float]:
+    """Each figure's mean over the rows that have it."""
+    names = dict.fromkeys(name for row in rows for name in row)
+    return {name: fmean(row[name] for row in rows if name in row) for name in names}
+
+
 def team_means(point: list[Row]) -> dict[str, dict[str, float]]:
-    """Each figure's mean over the members that have one, by team."""
-    found: dict[str, dict[str, list[float]]] = {}
-    for row in point:
-        for name, value in figures(row).items():
-            found.setdefault(row["team"], {}).setdefault(name, []).append(value)
-    return {t: {n: sum(x) / len(x) for n, x in values.items()} for t, values in found.items()}
+    teams = dict.fromkeys(row["team"] for row in point)
+    return {x: means_of([figures(row) for row in point if row["team"] == x]) for x in teams}
 
 
 def measure_of(names: Collection[str]) -> str:

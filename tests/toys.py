@@ -234,7 +234,7 @@ SMALL_PPO["network"] = {"hidden": [13]}
 def duel(**overrides):
     """Settings for a PPO league on `Duel`, in rounds of 40 steps."""
     league = {"snapshots": 3, "snapshot_every": 80, "panel_every": 0}
-    base = configure(env=Duel, learner=SMALL_PPO, league=league)
+    base = configure(env=Duel, learner={"name": "ppo"} | SMALL_PPO, league=league)
     return configure(base, **overrides)
 
 

@@ -45,7 +45,7 @@ class ProgressBar(Callback):
                 figures[f"{team} return"] = values["episode_return"]
             if "return_against_random" in values:
                 figures[f"{team} against random"] = values["return_against_random"]
-        for name in self._statistics:
+        for name in ("exploitability", *self._statistics):
             if found := [values[name] for values in means.values() if name in values]:
                 figures[name] = sum(found) / len(found)
         for name, value in figures.items():

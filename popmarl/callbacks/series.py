@@ -43,6 +43,7 @@ class Series:
         series["total_steps_per_second"] = first["total_steps_per_second"]
         for team, means in team_means([x for x in point if self._ranked[x["member"]]]).items():
             series |= {f"{team}/{name}": mean for name, mean in means.items()}
+            series |= {name: means[name] for name in means.keys() & {"exploitability"}}
         for team in self._latest:
             rows = {row["member"]: figures(row) for row in point if row["team"] == team}
             shown = {str(member): row for member, row in rows.items()}

@@ -1,6 +1,6 @@
 """From a `Plan` to the pure rounds that it describes."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +9,7 @@ from popmarl.arrays.trees import tile
 from popmarl.config.plan import Plan
 from popmarl.core.experience import PyTree
 from popmarl.envs.conformed import wrap_for_training
+from popmarl.envs.games.solvable import Solvable
 from popmarl.envs.partners import WithPartners
 from popmarl.envs.protocol import Env
 from popmarl.envs.random_side import RandomSide
@@ -17,6 +18,7 @@ from popmarl.learners.protocol import Learner
 from popmarl.learners.transfer import policy_shapes
 from popmarl.runtime import devices
 from popmarl.training.acting import Seat, baseline_player, in_game
+from popmarl.training.chances import gives_chances
 from popmarl.training.league_evaluation import LeagueEvaluation
 from popmarl.training.match import Match
 from popmarl.training.population import Population
@@ -25,6 +27,7 @@ from popmarl.training.roster import InitialWeights, Roster
 from popmarl.training.round import Rounds, steps_per_update
 from popmarl.training.seats import OtherSeat
 from popmarl.training.sharding import Sharding
+from popmarl.training.strategies import ExactExploitability
 
 
 def make_rounds(
@@ -65,8 +68,21 @@ def make_rounds(
             rosters.append(whole)
     seats = [Seat(team, plan.players[team.name]) for team in env.teams]
     match = Match(env, seats, plan.league.stacks)
-    evaluator = LeagueEvaluation(match, plan.league, plan.evaluation, sharding)
+    evaluator = LeagueEvaluation(
+        match, plan.league, plan.evaluation, sharding, _exact(plan, seats), plan.tries_responses
+    )
     return Rounds(rosters, evaluator, lambda: blank_pool(plan) if pool is None else pool)
+
+
+def _exact(plan: Plan, seats: Sequence[Seat]) -> ExactExploitability | None:
+    if not (isinstance(plan.env, Solvable) and plan.all_learn and plan.evaluation.panel_rounds):
+        return None
+    if not all(gives_chances(seat.player) for seat in seats):
+        return None  # they would have to be counted, which is slow
+    steps, rounds = plan.round_steps, plan.evaluation.panel_rounds[0]
+    everyones = steps * plan.population * plan.league.sides
+    horizon = -(-plan.horizon // steps)
+    return ExactExploitability(plan.env, seats, plan.league, rounds, everyones, horizon)
 
 
 def training_env(plan: Plan, team: str | None = None) -> Env:

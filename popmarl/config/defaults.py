@@ -1,17 +1,19 @@
 """The defaults of a learner that depend on the game, and on the length of the run."""
 
 import inspect
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
 from popmarl.config import components, subclasses
 from popmarl.config.components import Component
 from popmarl.config.derived import SHARES, AtMost, Shortened
-from popmarl.config.registry import NETWORKS
+from popmarl.config.registry import LEARNERS, NETWORKS
 from popmarl.config.sources import pair_defaults
 from popmarl.core.field_types import Table
 from popmarl.core.hooks import unadapted
-from popmarl.envs.protocol import Env
+from popmarl.envs.games.solvable import Solvable
+from popmarl.envs.protocol import Env, game_type_of
 from popmarl.spaces.teams import Box, Team
 
 
@@ -37,8 +39,12 @@ def game_defaults(env: Component, learner: str | None) -> Table:
 
 
 def _candidates(env: Component, learner: str | None) -> Iterator[Table]:
-    for game in (env.preset, game_of(env.built)):
-        if game and learner and (table := pair_defaults(game, learner)):
+    """A variant of a learner takes what was tuned for that one, except in a solved game."""
+    kind, any_game = LEARNERS.built_in.get(learner or ""), game_type_of(env.built)
+    bases = kind.__mro__[: 1 if isinstance(env.built, Solvable) else None] if kind else ()
+    names = [components.label(x) for x in bases if components.base_class(x) is x]
+    for game, name in itertools.product((env.preset, game_of(env.built), any_game), names):
+        if game and (table := pair_defaults(game, name)):
             yield table
 
 

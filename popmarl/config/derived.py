@@ -22,6 +22,7 @@ SHARES = {  # of the horizon: the most that the default of a learner or a matchm
     "epsilon_steps": 0.5,
     "min_rounds": 0.1,
     "max_rounds": 0.5,
+    "exploiter_rounds": 0.23,  # so that the fourth has finished before the last panel
 }
 _SELECTIONS_IN_FORMAT_1 = 20  # by which `pbt.every` divided the total
 

@@ -27,6 +27,7 @@ from popmarl.core.field_types import Table
 from popmarl.core.hooks import unadapted
 from popmarl.core.hyperparameters import amounts, bounds
 from popmarl.curricula.curriculum import Curriculum
+from popmarl.envs.games.solvable import Solvable
 from popmarl.envs.protocol import Env, game_type_of
 from popmarl.league.league import League
 from popmarl.league.matchmaking import Latest, ranked
@@ -91,6 +92,16 @@ class Plan:
     def learns(self, team: str) -> bool:
         """Whether the population that plays for this team does."""
         return self.population_of[team] in self.learners
+
+    @property
+    def all_learn(self) -> bool:
+        return all(map(self.learns, self.players))
+
+    @property
+    def tries_responses(self) -> bool:
+        """Whether the panel measures a lower bound on exploitability."""
+        is_open = self.league.competitive and not isinstance(self.env, Solvable)
+        return is_open and self.all_learn and bool(self.league.responding.any())
 
     @functools.cached_property
     def ranked(self) -> np.ndarray:

@@ -24,6 +24,7 @@ from popmarl.envs.maxatar.breakout import Breakout
 from popmarl.envs.maxatar.freeway import Freeway
 from popmarl.envs.maxatar.seaquest import Seaquest
 from popmarl.envs.maxatar.space_invaders import SpaceInvaders
+from popmarl.envs.openspiel.adapter import from_openspiel
 from popmarl.envs.pgx_adapter import from_pgx
 from popmarl.envs.protocol import Env
 from popmarl.league.alphastar import AlphaStar
@@ -37,9 +38,12 @@ from popmarl.league.matchmaking import (
     Uniform,
     Worst,
 )
+from popmarl.league.psro import Psro
+from popmarl.league.twins import Twins
 from popmarl.learners.actor_critic import ActorCritic
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
+from popmarl.learners.magnetic_ppo import MagneticPPO
 from popmarl.learners.mmd import MMD
 from popmarl.learners.optimizers import Adam, Muon, RMSProp, Transformation
 from popmarl.learners.ppo import PPO
@@ -92,7 +96,12 @@ ENVS = Kind(
         "games/leduc_poker": LeducPoker,
         "games/levers": Levers,
     },
-    suites={"gymnax": from_gymnax, "jaxmarl": from_jaxmarl, "pgx": from_pgx},
+    suites={
+        "gymnax": from_gymnax,
+        "jaxmarl": from_jaxmarl,
+        "openspiel": from_openspiel,
+        "pgx": from_pgx,
+    },
     aliases={"hide_and_seek": "hide_and_seek/quadrant"},
 )
 LEARNERS = Kind(
@@ -104,6 +113,7 @@ LEARNERS = Kind(
         "sac": SAC,
         "actor_critic": ActorCritic,
         "ppo": PPO,
+        "magnetic_ppo": MagneticPPO,
         "pqn": PQN,
         "mmd": MMD,
     },
@@ -119,7 +129,9 @@ MATCHMAKERS = Kind(
         "worst": Worst,
         "openai_five": OpenAIFive,
         "nash": Nash,
+        "psro": Psro,
         "alphastar": AlphaStar,
+        "twins": Twins,
     },
 )
 CURRICULA = Kind(

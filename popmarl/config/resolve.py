@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from popmarl.config import components
+from popmarl.config import competitive, components
 from popmarl.config.components import Component
 from popmarl.config.consistency import check_seats, check_together
 from popmarl.config.defaults import game_defaults, inherited_defaults, shortened, with_derived
@@ -27,6 +27,7 @@ from popmarl.config.validation import require_table, validated
 from popmarl.core.field_types import Table
 from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
+from popmarl.league.twins import Twins
 from popmarl.runtime import cluster, compilation_cache
 from popmarl.runtime.devices import claim_cores, share_gpus
 from popmarl.runtime.sweeps import sweep_run_id
@@ -77,10 +78,14 @@ def resolve(
     env = replace(build_env(table["env"]), preset=table.pop(PRESET, None))
     league = require_table(table["league"], "league")
     matchmaking = league["matchmaking"]
-    league["matchmaking"] = _build_matchmaker(matchmaking)
     length = validated(_Length, {key: table.get(key) for key in ("steps", "horizon")}, "")
     horizon = length.horizon or length.steps  # the default steps are enough for every default
+    if competitive.chooses_learner(env, layers[1:], table["teams"], stored_learner):
+        table["learner"]["name"] = competitive.LEARNER
     learner = build_learner(env, table["learner"], "learner", horizon)
+    in_twins = competitive.chooses_league(env.built, learner.built, matchmaking, table["teams"])
+    unnamed = {"name": components.label(Twins)} if in_twins else _MATCHMAKER
+    league["matchmaking"] = _build_matchmaker(matchmaking, unnamed)
     teams = build_teams(env, learner, table["teams"], stored_learner, horizon, heritage)
     if env.built.one_population and not teams.keys() - {env.built.teams[0].name}:
         league.setdefault("symmetric", True)
@@ -90,12 +95,14 @@ def resolve(
         built["partners"] = build_partners(env, partners, stored_pool)
     config = validated(Config, table | built, "")
     check_seats(config)
+    if isinstance(league["matchmaking"].built, Twins):
+        config = competitive.with_sizes_for_twins(config, {*table, *league})
     if "steps" not in table:
         config = replace(config, steps=Derived(_default_steps(config)))
     if "snapshots" not in league and len(env.built.teams) == 1:
         snapshots = Derived(_lone_teams_snapshots(config))
         config = replace(config, league=replace(config.league, snapshots=snapshots))
-    config = _with_intervals(config, matchmaking)
+    config = _with_intervals(_with_fitted_matchmaker(config, matchmaking, unnamed))
     check_together(config)
     return config
 
@@ -113,9 +120,11 @@ def _set_up_jax(table: Table, join: bool) -> None:
         share_gpus()
 
 
-def _build_matchmaker(table: Table, rounds: int | None = None) -> Component:
-    """A named matchmaker has its own defaults, and not those of `_MATCHMAKER`."""
-    key, chosen = "league.matchmaking", table if "name" in table else _MATCHMAKER | table
+def _build_matchmaker(
+    table: Table, unnamed: Table, rounds: int | None = None, **fitted: int
+) -> Component:
+    """A named matchmaker has its own defaults, and not those of the `unnamed` one."""
+    key, chosen = "league.matchmaking", fitted | (table if "name" in table else unnamed | table)
     kind = components.factory_of(MATCHMAKERS, chosen["name"], key)
     defaults = {} if components.STORED in table else inherited_defaults(kind)
     if "min_rounds" in table and not isinstance(table["min_rounds"], AtMost):
@@ -123,6 +132,18 @@ def _build_matchmaker(table: Table, rounds: int | None = None) -> Component:
     chosen = chosen | shortened(defaults, table, rounds)
     built = with_derived(components.build(MATCHMAKERS, chosen, key), chosen)
     return replace(built, given=built.given if components.STORED in table else table)
+
+
+def _with_fitted_matchmaker(config: Config, table: Table, unnamed: Table) -> Config:
+    """Some of its defaults follow from the run's length, or from the size of its population."""
+    first, fitted = config.league.matchmaking, {}
+    if isinstance(first.built, Twins) and first.built.mains is None and "mains" in first.options:
+        fitted["mains"] = competitive.mains_among(config.population, config.env.built)
+    if not (fitted or any(isinstance(x, Shortened) for x in first.options.values())):
+        return config
+    rounds = rounds_in(config, config.horizon or config.steps)
+    built = _build_matchmaker(table, unnamed, rounds, **fitted)
+    return replace(config, league=replace(config.league, matchmaking=built))
 
 
 def _default_steps(config: Config) -> int:
@@ -137,7 +158,7 @@ def _lone_teams_snapshots(config: Config) -> int:
     return min(max(config.league.snapshots, _SNAPSHOTS_PER_MEMBER * config.population), MAX_SLOTS)
 
 
-def _with_intervals(config: Config, matchmaking: Table) -> Config:
+def _with_intervals(config: Config) -> Config:
     """Fix what the user left open, so that a longer or resumed run keeps the same rhythm."""
     league, pbt, log, steps = config.league, config.pbt, config.log, round_steps(config)
 
@@ -146,8 +167,6 @@ def _with_intervals(config: Config, matchmaking: Table) -> Config:
 
     horizon, shaping = config.horizon or Derived(config.steps), config.shaping_steps
     rounds = rounds_in(config, horizon)
-    if any(isinstance(x, Shortened) for x in league.matchmaking.options.values()):
-        league = replace(league, matchmaking=_build_matchmaker(matchmaking, rounds))
     sizes = [learner.num_envs for learner in learners(config).values()]
     apart = _SNAPSHOT_ROUNDS if rounds >= _SNAPSHOT_ROUNDS else -(-rounds // 2)
     snapshot_every, groups = Derived(apart * steps), math.gcd(_GROUPS, *sizes)

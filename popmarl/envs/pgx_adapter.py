@@ -42,6 +42,7 @@ class State(NamedTuple):
 
 @in_32_bits
 def from_pgx(name: str, options: Mapping[str, Any]) -> "Pgx":
+    """One of pgx's board and card games."""
     if name.startswith("minatar-"):
         raise UserError(f"Use popmarl's own port of pgx/{name}: maxatar/{name.partition('-')[2]}.")
     if name == "bridge_bidding":

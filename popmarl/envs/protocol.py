@@ -20,8 +20,9 @@ ScriptedPlayer: TypeAlias = Callable[[PyTree, Array], dict[str, Array]]
 
 GameType: TypeAlias = Literal["competitive", "cooperative", "mixed"]
 
-MAX_TEAMS = 8
-ORDINALS = ("first", "second", "third", "fourth")  # the teams of a game that only has seats
+ORDINALS = ("first", "second", "third", "fourth", "fifth", "sixth", "seventh", "eighth")
+"""The teams of a game that only has seats."""
+MAX_TEAMS = len(ORDINALS)
 RULES = (
     *("reset", "observe", "step", "statistics"),
     *("outcome", "scripted", "carry_over", "shaping", "retired"),

@@ -14,10 +14,12 @@ from popmarl.arrays.trees import all_finite, collapse, select, take
 from popmarl.arrays.tuning import full_precision
 from popmarl.core.experience import PyTree
 from popmarl.league.drawing import candidates
-from popmarl.league.league import League, LeagueState
+from popmarl.league.league import League, LeagueState, Progress
 from popmarl.league.matchmaking import ranked
 from popmarl.league.pool import Pool, next_slot, snapshot
 from popmarl.league.table import Payoff
+
+_RESPONSES_SHARE = 0.25  # of the snapshots, at most
 
 
 class Snapshots(NamedTuple):
@@ -38,10 +40,20 @@ def record_round(league: League, state: LeagueState, results: Payoff) -> LeagueS
     payoff = state.payoff.times(jnp.where(_involving(league, live), league.decay, 1.0))
     new = Payoff(*(jnp.pad(x, ((0, 0), (0, league.snapshots), (0, 0))) for x in results))
     state = state._replace(payoff=payoff.plus(new), new_wins=results.total)
+    if state.progress:
+        state = state._replace(progress=_progress(state.progress, state.payoff))
     if not league.competitive:
         return state
     rivals = collapse(take(new, (..., slice(league.rival_columns))))
     return record_games(league, state, rivals.turned())  # one's loss is the other's win
+
+
+def _progress(before: Progress, payoff: Payoff) -> Progress:
+    """A win rate counts less its greatest standard error, so that early luck sets no record."""
+    total, games = (x[:, : before.best.shape[1]].sum(-1) for x in payoff)
+    assured = (total - jnp.sqrt(games) / 2) / games
+    stalled = jnp.where(assured > before.best, 0, before.stalled + (games > 0))
+    return Progress(jnp.fmax(before.best, assured), stalled)
 
 
 def record_games(league: League, state: LeagueState, square: Payoff) -> LeagueState:
@@ -81,6 +93,8 @@ def start_anew(league: League, state: LeagueState, new: Array, now: Array) -> Le
     """
     exploiters = new & ~ranked(league.matchmaker, league.population)
     state = state._replace(last_snapshot=jnp.where(exploiters, now, state.last_snapshot))
+    if state.progress:
+        state = state._replace(progress=select(new, Progress(-jnp.inf, 0), state.progress))  # type: ignore[arg-type]
     return _forget(league, state, jnp.pad(new, ((0, 0), (0, league.snapshots))))
 
 
@@ -123,6 +137,8 @@ def _choose(league: League, state: LeagueState, now: Array, side: Array, key: Ar
     if league.matchmaker.evicts_least_played:
         by_members = state.payoff.games[:, : league.population, : league.rival_columns]
         played = by_members.sum((0, 1)).reshape(league.sides, league.slots)[side]
+    elif league.matchmaker.response_rounds and league.responding.any():
+        played = _newest_responses(league, take(archives, side))
     slot = next_slot(take(archives, side), now, played, by_owner=not league.has_rivals)
     if not league.resets_members:
         due = now % league.snapshot_rounds == 0
@@ -141,6 +157,13 @@ def _choose(league: League, state: LeagueState, now: Array, side: Array, key: Ar
     asks &= archives.filled[side, : league.population]
     member = jnp.where(asks, waited, -1).argmax()
     return Snapshots(asks[member], member, slot, asks[member] & resets[member])
+
+
+def _newest_responses(league: League, archive: Pool) -> Array:
+    """Those that must stay, as each took long to find: [slot], 1 or 0."""
+    born = jnp.where(archive.past & jnp.asarray(league.responding)[archive.owner], archive.born, 0)
+    newer = (born > born[:, None]).sum(-1)
+    return 1.0 * ((born > 0) & (newer < _RESPONSES_SHARE * league.snapshots))
 
 
 def _forget(league: League, state: LeagueState, slots: Array) -> LeagueState:

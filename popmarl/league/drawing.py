@@ -74,6 +74,7 @@ def candidates(
         team_win_rates=win_rate(team),
         team_games=team.games,
         mean_result=own.mean,
+        stalled=state.progress and state.progress.of_all(member),
     )
 
 

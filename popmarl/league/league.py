@@ -28,12 +28,25 @@ from popmarl.league.table import Payoff
 _FIXED_POOL = -1  # the last
 
 
+class Progress(NamedTuple):
+    """Since each member's last snapshot: [side, member]."""
+
+    best: Array  # the highest win rate that it has had
+    stalled: Array  # rounds since then
+
+    def of_all(self, member: Array) -> Array:
+        """The rounds for which every side's member of that number has stalled, if it plays."""
+        stalled, plays = self.stalled[:, member], self.best[:, member] > -jnp.inf
+        return jnp.where(plays, stalled, stalled.max()).min()
+
+
 class LeagueState(NamedTuple):
     pools: tuple[Pool, ...]  # each stack's archives, [side, slot]; frozen partners; fixed opponents
     payoff: Payoff  # [side, slot, column], for the `League.columns`
     new_wins: Array  # [side, member, column] in the last round
     last_snapshot: Array  # [side, member] the round after which it was taken, or it began anew
     ladder: Ladder | None  # where teams compete. Only the logs read it.
+    progress: Progress | None = None  # if the matchmaker tracks that
 
 
 @dataclass(frozen=True)
@@ -98,6 +111,12 @@ class League:
     @property
     def resets_members(self) -> bool:
         return implements(self.matchmaker, Matchmaker.review)
+
+    @functools.cached_property
+    def responding(self) -> np.ndarray:
+        """Which members train as best responses: [member] bool."""
+        with jax.ensure_compile_time_eval():
+            return np.asarray(jax.vmap(self.matchmaker.responds)(jnp.arange(self.population)))
 
     def seats(self, side: int) -> list[OpenSeat]:
         """In the games of one side's members. The sides of a stack have theirs in one order."""
@@ -204,10 +223,12 @@ class League:
         if self.fixed:
             pools.append(tile(frozen_pool((), 1), len(self.fixed)))
         members = (self.sides, self.population)
+        progress = Progress(jnp.full(members, -jnp.inf, jnp.float32), jnp.zeros(members, jnp.int32))
         return LeagueState(
             pools=tuple(pools),
             payoff=Payoff.empty(self.sides, self.slots, self.columns),
             new_wins=jnp.zeros((*members, self.columns), jnp.float32),
             last_snapshot=jnp.zeros(members, jnp.int32),
             ladder=empty_ladder(*members, self.snapshots) if self.competitive else None,
+            progress=progress if self.matchmaker.tracks_progress else None,
         )

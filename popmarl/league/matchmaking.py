@@ -17,6 +17,7 @@ from popmarl.league.nash import shares, solve
 _TOLERANCE = 1e-3  # of the table's range; the table's own noise is larger
 _MAX_TURNS = 4096
 _RAREST = 1e-6
+RECENT = 1 / 3  # of a run, whose policies may be in a mixture that no exact response has chosen
 _RANK_POWER = 3  # β in Zhao et al. (2023)
 
 
@@ -34,6 +35,7 @@ class Candidates(NamedTuple):
     team_win_rates: Array  # [own slot, slot] of its whole team, whose live slots come first too
     team_games: Array  # [own slot, slot]
     mean_result: Any = None  # [slot] its mean outcome, or else its return; NaN if unknown
+    stalled: Any = None  # rounds since it, or another team's member of its number, did its best yet
 
     @property
     def past(self) -> Array:
@@ -67,6 +69,12 @@ class Matchmaker:
     result: Literal["best", "mixture"] = "best"
     """What a run gives as a team's player: its best ranked member, or its snapshots' mixture."""
 
+    tracks_progress: bool = False
+    """Whether it reads `Candidates.stalled`."""
+
+    response_rounds: int | None = None
+    """If given, the schedules of one who `responds` start at its snapshot, and last so long."""
+
     def init(self, slots: int) -> PyTree:
         """What the matchmaker remembers for one member. By default nothing."""
         return ()
@@ -89,6 +97,17 @@ class Matchmaker:
     def is_ranked(self, member: Array) -> Array:
         """Whether that member is meant to be good, and so takes part in PBT and in comparisons."""
         return jnp.asarray(True)
+
+    def responds(self, member: Array) -> Array:
+        """Whether it trains as a best response, so that its gain measures exploitability."""
+        return ~self.is_ranked(member)
+
+    def standing(self, candidates: Candidates) -> Array:
+        """Weights for the slots that stand for their team, as far as training can tell: [slot]."""
+        age, filled = candidates.age, candidates.filled
+        recent = age < RECENT * age.max(where=filled, initial=0)
+        chosen = candidates.live | (recent & (self.result == "mixture"))
+        return 1.0 * (chosen & filled & jax.vmap(self.is_ranked)(candidates.owner))
 
 
 def ranked(matchmaker: Matchmaker, population: int) -> Array:
@@ -207,10 +226,11 @@ class Nash(Matchmaker):
         return jnp.zeros(slots, jnp.float32)
 
     def weigh(self, state: Array, candidates: Candidates) -> tuple[Array, Array]:
-        def equilibrium() -> Array:
-            past = candidates.past
-            own = ~candidates.live & (past & (candidates.team_games > 0)).any(-1)
-            return solve(candidates.team_win_rates, own, past, _TOLERANCE, _MAX_TURNS)[1]
-
-        mixture = only_if(candidates.new, equilibrium, state)  # nothing else changes that game
+        # Only a new snapshot changes that game.
+        mixture = only_if(candidates.new, lambda: self.standing(candidates), state)
         return with_live(self.live_share, mixture, candidates), mixture
+
+    def standing(self, candidates: Candidates) -> Array:
+        past = candidates.past
+        own = ~candidates.live & (past & (candidates.team_games > 0)).any(-1)
+        return solve(candidates.team_win_rates, own, past, _TOLERANCE, _MAX_TURNS)[1]

@@ -50,6 +50,7 @@ class Standings(NamedTuple):
     score: Array  # the mean return against the panellists that were drawn
     against_random: Array
     elo: Array | None  # above the first side's first snapshot. None unless the teams compete.
+    exploitability: Array | None = None  # [member], and NaN if it was not measured at this panel
 
 
 def unmet(league: League, state: LeagueState) -> Pairings:

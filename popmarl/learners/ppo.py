@@ -259,7 +259,7 @@ class PPO(Extensible):
         policy_loss = -jnp.minimum(ratio * batch.advantage, clipped * batch.advantage)
         value_loss = (self.value(team, state, seen, batch.memory) - batch.value_target) ** 2
         entropy = distribution.entropy()
-        extra = self._extra_losses(team, params, batch.steps, distribution, hyper)
+        extra = self.penalties(team, state, batch, distribution, hyper)
 
         loss = policy_loss + hyper["value_weight"] * value_loss - hyper["entropy_weight"] * entropy
         diagnostics = {
@@ -271,6 +271,12 @@ class PPO(Extensible):
         }
         sums = {name: x.sum(where=batch.valid) for name, x in (diagnostics | extra).items()}
         return sum(extra.values(), loss).sum(where=batch.valid), sums
+
+    def penalties(
+        self, team: Team, state: State, batch: Batch, distribution: PyTree, hyper: Hyperparameters
+    ) -> dict[str, Array]:
+        """Further terms of each entry's loss, by name. PPO itself has none."""
+        return self._extra_losses(team, state.weights.params, batch.steps, distribution, hyper)
 
     # The update
 
@@ -284,7 +290,14 @@ class PPO(Extensible):
             return state, steps
         earned, sums = discounted_sums(state.earned, steps, hyper["discount"])
         state = update_moments(state._replace(earned=earned), {"return": sums}, steps.valid)
-        return state, steps._replace(reward=state.moments["return"].scaled(steps.reward))
+        rewards = self.scaled_rewards(steps.reward, state.moments["return"])
+        return state, steps._replace(reward=rewards)
+
+    def scaled_rewards(self, rewards: Array, returns: RunningMeanStd) -> Array:
+        return returns.scaled(rewards)
+
+    def scaled_advantages(self, state: State, advantage: Array, valid: Array) -> Array:
+        return standardise(advantage, valid)
 
     def advantages(
         self, team: Team, state: State, steps: Trajectory, hyper: Hyperparameters
@@ -310,7 +323,7 @@ class PPO(Extensible):
             memory=steps.memory,
             action=steps.notes.action,
             old_log_prob=steps.notes.log_prob,
-            advantage=standardise(advantage, steps.valid),
+            advantage=self.scaled_advantages(state, advantage, steps.valid),
             value_target=advantage + value,
             last=steps.last,
             valid=steps.valid,

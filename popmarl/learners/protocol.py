@@ -155,10 +155,12 @@ def is_data_parallel(player: Player) -> TypeGuard[DataParallelLearner]:
     if not isinstance(player, DataParallelLearner):
         return False
     updating = [x for x in type(player).__mro__ if "update" in vars(x)]
-    built_in = [x for x in updating if issubclass(x, DataParallelLearner)][-1]
-    return player.experience_fields == built_in.experience_fields and all(
-        getattr(type(player), name) is method
-        for name, method in vars(built_in).items()
+    *later, first = (x for x in updating if issubclass(x, DataParallelLearner))
+    built_in = [*(x for x in later if x.__module__.startswith(f"{__package__}.")), first]
+    return player.experience_fields == first.experience_fields and all(
+        getattr(type(player), name) is getattr(built_in[0], name)
+        for owner in built_in
+        for name, method in vars(owner).items()
         if inspect.isfunction(method) and not name.startswith("__")
     )
 

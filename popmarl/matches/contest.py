@@ -2,22 +2,27 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax.numpy as jnp
 import numpy as np
 
-from popmarl.envs.games.tree import Solvable
+from popmarl.envs.games.solvable import Solvable
 from popmarl.envs.protocol import Env
 from popmarl.league import nash
-from popmarl.matches import round_robin
+from popmarl.matches import guarded, round_robin
 from popmarl.matches.solved import SolvedGame
 from popmarl.policies.policy import Policy
 
 EPISODES = 64  # for each pair
 MAX_PLAYERS = 256  # in a team; the games to play grow with their square
 _TOLERANCE = 1e-6  # of the table's range, and about what float32 can tell
+_LEAST_WEIGHT = 1e-3  # from a search, which brings none quite to 0
 _MAX_TURNS = 100_000
 _TURNS_OF_MANY = 3000  # with more than two teams
+
+Marks: TypeAlias = Sequence[Sequence[bool]]
+"""By team and player."""
 
 
 class Contest:
@@ -51,9 +56,35 @@ class Contest:
             return np.asarray(self.win_rates[0, 1])
         return np.asarray(np.mean([(x + 1 - x.T) / 2 for x in self.win_rates.values()], 0))
 
-    def mixture(self, among: Sequence[Sequence[bool]] | None = None) -> list[np.ndarray]:
-        """Each team's weights for its players, of whom only those marked may have any."""
+    def mixture(self, among: Marks | None = None, mains: Marks | None = None) -> list[np.ndarray]:
+        """Each team's weights for its players, of whom only those marked take part.
+
+        They are chosen against exact best responses in a solved game. In any other, if some are
+        marked as `mains`, only those get weight, and the others are there to test them.
+        """
         allowed = [np.array(x) for x in among or ([True] * size for size in self._sizes)]
+        if mains and not self.solved:
+            return self._guarded(list(map(np.array, mains)), allowed)
+        found = _trimmed(self._equilibrium(allowed))
+        if not (solved := self.solved) or solved.nash_conv(found) < _TOLERANCE:
+            return found
+        searched = solved.least_exploitable(allowed[:1] if self._symmetric else allowed)
+        return min(found, _trimmed(searched, _LEAST_WEIGHT), key=solved.nash_conv)
+
+    def _guarded(
+        self, mains: Sequence[np.ndarray], allowed: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        outcomes = {pair: table.outcomes for pair, table in self.played.items()}
+        outcomes |= {pair[::-1]: 1 - x.swapaxes(0, 1) for pair, x in outcomes.items()}
+        weights = [np.zeros(size) for size in self._sizes]
+        for side, own in enumerate(mains):
+            met = [x[own][:, allowed[b]] for (a, b), x in outcomes.items() if a == side]
+            if self._symmetric:  # in every seat, the same players meet
+                met = [np.concatenate([x[own][:, allowed[0]] for x in outcomes.values()], -1)]
+            weights[side][own] = guarded.weights_against(met)
+        return _trimmed(weights, _LEAST_WEIGHT)
+
+    def _equilibrium(self, allowed: Sequence[np.ndarray]) -> list[np.ndarray]:
         if len(allowed) > 2 and not self._symmetric:
             weights = _regret_matching(allowed, self.solved.earnings if self.solved else self._wins)
         else:
@@ -64,8 +95,7 @@ class Contest:
             found = nash.solve(centred, rows, columns, _TOLERANCE, _MAX_TURNS)
             for side, own in enumerate(weights):
                 own[allowed[side]] = found[0 if self._symmetric else side]
-        weights = [np.where(own > _TOLERANCE, own, 0) for own in weights]  # each costs time to play
-        return [own / own.sum() for own in weights]
+        return weights
 
     def _wins(self, side: int, mixture: Sequence[np.ndarray]) -> np.ndarray:
         """Each of a team's players' win rates against the other teams' mixtures, summed."""
@@ -74,6 +104,12 @@ class Contest:
             found += table @ mixture[second] if side == first else 0
             found += mixture[first] @ (1 - table) if side == second else 0
         return found
+
+
+def _trimmed(weights: Sequence[np.ndarray], least: float = _TOLERANCE) -> list[np.ndarray]:
+    """Each policy that has any weight costs time to play."""
+    kept = [np.where(own > least, own, 0) for own in weights]
+    return [own / own.sum() for own in kept]
 
 
 def _regret_matching(

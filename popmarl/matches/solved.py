@@ -1,23 +1,28 @@
 """The exact results of some policies in a solved game, and of mixtures of them."""
 
+import functools
 from collections.abc import Sequence
 
+import jax
 import numpy as np
 
-from popmarl.envs.games.tree import Decisions, GameTree, Solvable
+from popmarl.envs.games import least_exploitable
+from popmarl.envs.games.solvable import Solvable
+from popmarl.envs.games.tree import Decisions
 from popmarl.league.table import against
-from popmarl.matches import exact
 from popmarl.matches.results import ExactRatings, Strategy
-from popmarl.policies.policy import Policy
+from popmarl.policies.policy import Policy, batches, parts_of
+from popmarl.training.strategies import strategy
+
+_TURNS = 1000  # of the search for the least exploitable mixture
 
 
 class SolvedGame:
     """`strategies` and `plans` are by team, and start with the axis [player]."""
 
     def __init__(self, env: Solvable, policies: Sequence[Sequence[Policy]]) -> None:
-        self.tree, self._teams = GameTree(env), [team.name for team in env.teams]
-        sides = zip(self.tree.sides, policies, strict=True)
-        self.strategies = [exact.strategies(env, *side) for side in sides]
+        self.tree, self._teams = env.tree, [team.name for team in env.teams]
+        self.strategies = [_strategies(env, *side) for side in enumerate(policies)]
         self.plans = list(map(Decisions.plan, self.tree.sides, self.strategies))
 
     def outcomes(self, pair: tuple[int, int]) -> np.ndarray:
@@ -44,13 +49,20 @@ class SolvedGame:
         return np.asarray(self.plans[side] @ self.tree.earnings(side, mixed))
 
     def nash_conv(self, mixture: Sequence[np.ndarray]) -> float:
-        return self.tree.nash_conv(*self._mixed(mixture))
+        return max(float(self.tree.gain(list(map(np.matmul, mixture, self.plans)))), 0.0)
+
+    def least_exploitable(self, allowed: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """Each team's weights for its `allowed` players. One list stands for every team."""
+        search = functools.partial(least_exploitable.search, self.tree, turns=_TURNS)
+        found, _ = jax.jit(search)([x.astype(np.float32) for x in self.plans], allowed)
+        return [np.asarray(found[side % len(found)], float) for side in range(len(self.plans))]
 
     def ratings(
         self, mixture: Sequence[np.ndarray], members: Sequence[Sequence[int]]
     ) -> ExactRatings:
         """`members` are line-ups, each with the place of one player of every team."""
-        mixed, sides = self._mixed(mixture), self.tree.sides
+        sides = self.tree.sides
+        mixed = list(map(Decisions.mixed, sides, self.strategies, mixture))
         lineups = (map(np.ndarray.__getitem__, self.strategies, places) for places in members)
         return {
             "nash_conv": self.tree.nash_conv(*mixed),
@@ -63,12 +75,27 @@ class SolvedGame:
             },
         }
 
-    def _mixed(self, mixture: Sequence[np.ndarray]) -> list[np.ndarray]:
-        return list(map(Decisions.mixed, self.tree.sides, self.strategies, mixture))
+
+def _strategies(env: Solvable, side: int, policies: Sequence[Policy]) -> np.ndarray:
+    """Each policy's probabilities, as it would be evaluated: [policy, situation, action].
+
+    In a mixture, each part counts by its weight times its own chance of reaching the situation.
+    """
+    decisions, parts = env.tree.sides[side], [parts_of(policy) for policy in policies]
+    single = [policy for own in parts for policy, _ in own]
+    found = np.zeros((len(single), *decisions.legal.shape))
+    for seat, places, params in batches(single):
+        read = functools.partial(strategy, env, side, seat)
+        each = jax.jit(lambda x, read=read: jax.lax.map(lambda one: read(one[0]), x))
+        found[places] = each((params, np.array(places)))
+    by_policy = np.split(
+        found / found.sum(-1, keepdims=True), np.cumsum(list(map(len, parts)))[:-1]
+    )
+    weights = (np.array([weight for _, weight in own]) for own in parts)
+    return np.stack([decisions.mixed(*x) for x in zip(by_policy, weights, strict=True)])
 
 
 def _written(side: Decisions, strategy: np.ndarray) -> Strategy:
-    names = [situation.name for situation in side.situations]
     rows = np.minimum(strategy, 1).tolist()  # rounding can pass 1, which OpenSpiel refuses
-    by_name = dict(sorted(zip(names, rows, strict=True)))
-    return by_name.get("") or by_name  # a matrix game has one situation, without a name
+    by_name = dict(sorted(zip(side.names, rows, strict=True)))
+    return by_name[""] if list(by_name) == [""] else by_name  # as in our matrix games

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.arrays.data_parallel import draw
-from popmarl.spaces.teams import first_marked
+from popmarl.spaces.teams import Actions, Box, MultiDiscrete, first_marked
 
 # Low enough that its probability is exactly 0. Minus infinity would make 0 × log 0 a NaN.
 _ILLEGAL_SCORE = -1e9
@@ -42,10 +42,12 @@ class Categorical(NamedTuple):
 
     def sample(self, key: Array) -> Array:
         """Invert the cumulative distribution: one random number per choice, not per action."""
-        if self.log_probs.shape[-1] > _MAX_UNROLLED:
-            return (self.log_probs + draw(jax.random.gumbel, key, self.log_probs.shape)).argmax(-1)
         probs = jnp.exp(self.log_probs)
         point = 1.0 - draw(jax.random.uniform, key, probs.shape[:-1])  # in (0, 1]
+        if probs.shape[-1] > _MAX_UNROLLED:
+            # Rounding may leave a sum above the one before it, though its action has no chance.
+            sums = jnp.where(probs > 0, probs.cumsum(-1), 0.0)
+            return first_marked(sums >= point[..., None] * sums.max(-1, keepdims=True))
         totals = [probs[..., 0]]
         for action in range(1, probs.shape[-1]):
             totals.append(totals[-1] + probs[..., action])
@@ -91,6 +93,9 @@ class MultiCategorical(NamedTuple):
     def entropy(self) -> Array:
         return jnp.stack([part.entropy() for part in self.parts]).sum(0)
 
+    def kl(self, other: "MultiCategorical") -> Array:
+        return jnp.stack(list(map(Categorical.kl, self.parts, other.parts))).sum(0)
+
 
 class Gaussian(NamedTuple):
     """Independent normal distributions, one for each number of a continuous action."""
@@ -110,6 +115,21 @@ class Gaussian(NamedTuple):
 
     def entropy(self) -> Array:
         return (self.log_std + math.log(2 * math.pi * math.e) / 2).sum(-1)
+
+    def kl(self, other: "Gaussian") -> Array:
+        ratio = self.log_std - other.log_std
+        distance = (self.mean - other.mean) * jnp.exp(-other.log_std)
+        return ((jnp.exp(2 * ratio) + distance**2 - 1) / 2 - ratio).sum(-1)
+
+
+def even_play(actions: Actions, legal: Array | None) -> Categorical | MultiCategorical | Gaussian:
+    """Every legal action alike. A continuous one gets the mean and spread of that, from −1 to 1."""
+    if isinstance(actions, Box):
+        return Gaussian(jnp.zeros(actions.shape), jnp.full(actions.shape, -math.log(3) / 2))
+    assert legal is not None
+    masks = actions.split(legal) if isinstance(actions, MultiDiscrete) else [legal]
+    parts = tuple(Categorical.over_legal(jnp.zeros(x.shape), x) for x in masks)
+    return MultiCategorical(parts) if isinstance(actions, MultiDiscrete) else parts[0]
 
 
 def epsilon_greedy(q: Array, legal: Array | None, epsilon: Array) -> Categorical:

@@ -4,7 +4,7 @@ import functools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import numpy as np
@@ -16,6 +16,8 @@ from popmarl.config.registry import LEARNERS
 from popmarl.config.schema import to_table
 from popmarl.core.errors import UserError, unknown
 from popmarl.core.field_types import Table
+from popmarl.envs.games.solvable import Solvable
+from popmarl.league.matchmaking import RECENT
 from popmarl.learners.mixture import Mixture
 from popmarl.learners.protocol import Learner, Player
 from popmarl.learners.transfer import part_of, policy_of, weights_of
@@ -116,14 +118,20 @@ class Members:
 
     @functools.cached_property
     def _mixtures(self) -> dict[str, Policy]:
-        """The Nash mixtures of the members and snapshots, as `popmarl league` gives them."""
+        """The mixtures of the members and snapshots, as `popmarl league` gives them."""
         plan, sides = self.plan, []
         if not plan.league.competitive:
             raise UserError("Only a game between competing teams has a mixture. Name 'best'.")
         for team, members in self._lineup.items():
             room = max(MAX_PLAYERS - len(members), 0) if plan.learns(team) else 0
             sides.append([*filter(is_finite, members), *snapshots_of(self, team, room).values()])
-        found, weights = {}, Contest(plan.env, sides, plan.league.symmetric).mixture()
+        mains = None
+        if has_mains(self):
+            sides = [[x for x in side if role_of(self, x)] for side in sides]
+            mains = [[role_of(self, x) == "main" for x in side] for side in sides]
+            if not all(map(any, mains)):
+                raise UserError("Every main member has diverged. Train with a lower learning rate.")
+        found, weights = {}, Contest(plan.env, sides, plan.league.symmetric).mixture(mains=mains)
         for team, side, own in zip(self._lineup, sides, weights, strict=True):
             found[team] = side[0]
             if side[0]._about:
@@ -194,6 +202,23 @@ def has_mixture(run: Members, team: str) -> bool:
     """Whether that is the team's result."""
     league = run.plan.league
     return league.matchmaker.result == MIXTURE and league.competitive and run.plan.learns(team)
+
+
+def has_mains(run: Members) -> bool:
+    """Whether its mixture is one of recent main players, tested by any exploiters."""
+    plan, matchmaker = run.plan, run.plan.league.matchmaker
+    if isinstance(plan.env, Solvable) or matchmaker.measures_table:
+        return False
+    return matchmaker.result == MIXTURE or not plan.ranked.all()
+
+
+def role_of(run: Members, policy: Policy) -> Literal["main", "exploiter"] | None:
+    """In such a mixture. An older snapshot of a main member has none."""
+    if not run.plan.learns(policy.team.name):
+        return "main"
+    if not run.plan.ranked[policy._about["member"]]:
+        return "exploiter"
+    return "main" if policy._about["steps"] >= (1 - RECENT) * run.steps else None
 
 
 def results_of(run: Members) -> dict[str, Policy]:

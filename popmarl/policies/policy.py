@@ -23,11 +23,11 @@ from popmarl.envs.protocol import Env
 from popmarl.learners.mixture import Mixed, Mixture
 from popmarl.learners.protocol import Learner, Player, team_for
 from popmarl.networks.torsos import Entity
-from popmarl.policies.chances import chances, gives_chances
 from popmarl.policies.observations import as_memory, as_observation, shapes_of
 from popmarl.spaces.teams import Box, Team, View, legal_or_all
 from popmarl.storage import files, policy_file
 from popmarl.training.acting import Script, Seat, baseline_player, in_game
+from popmarl.training.chances import chances, gives_chances
 
 Seen: TypeAlias = Observation | ArrayLike | Sequence[Any] | Mapping[str, Any]
 

@@ -13,13 +13,14 @@ from pydantic import Field
 
 from popmarl.config.validation import validated
 from popmarl.core.field_types import Count, Seed, Size
-from popmarl.envs.games.tree import Solvable
+from popmarl.envs.games.solvable import Solvable
 from popmarl.envs.protocol import game_type_of
 from popmarl.league import elo
 from popmarl.league.alpha_rank import alpha_rank
 from popmarl.league.table import Payoff
-from popmarl.matches.contest import EPISODES, MAX_PLAYERS, Contest
+from popmarl.matches.contest import EPISODES, MAX_PLAYERS, Contest, Marks
 from popmarl.matches.results import PairOfTeams, Ratings
+from popmarl.players.members import has_mains, role_of
 from popmarl.players.saved_run import SavedRun
 from popmarl.ratings import comparison, cross_play
 from popmarl.ratings.rated_players import RatedPlayer, open_runs, rated_players
@@ -94,7 +95,7 @@ def league(
     places = [slice(end - count, end) for end, count in zip(ends, counts, strict=True)]
     games = _EXACT_GAMES if solved else given.episodes
     ratings, intervals = _elo(outcomes, places, games, given.seed)
-    mixture = contest.mixture([[x.run is not None for x in side] for side in sides])
+    mixture = contest.mixture(*_roles(runs, sides))
     result["symmetric"] = symmetric
     result["win_rates"] = listed[0]["win_rates"]
     result["elo"] = by_team(ratings[own] for own in places)
@@ -112,6 +113,14 @@ def league(
             alone = map(solved.nash_conv, map(contest.mixture, own))
             result["nash_conv_by_run"] = dict(zip(names, alone, strict=True))
     return result
+
+
+def _roles(runs: Sequence[SavedRun], sides: Sequence[Sequence[RatedPlayer]]) -> list[Marks]:
+    """Who has a part in the mixture, and who may have weight, as for one run's result."""
+    if len(runs) > 1 or not has_mains(runs[0]):
+        return [[[x.run is not None for x in side] for side in sides]]
+    roles = [[x.run is not None and role_of(runs[0], x.policy) for x in side] for side in sides]
+    return [[list(map(bool, side)) for side in roles], [[x == "main" for x in y] for y in roles]]
 
 
 def _members(sides: Sequence[Sequence[RatedPlayer]]) -> list[list[int]]:

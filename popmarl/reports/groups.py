@@ -76,13 +76,14 @@ def _has(runs: Sequence[RunLogs], team: str) -> bool:
 
 
 def _columns(runs: Sequence[RunLogs]) -> list[tuple[str, str]]:
-    """Each team's results against fixed opponents, its return, and the game's statistics."""
+    """Exploitability, each team's results against fixed opponents, its return, and statistics."""
     found = {}
     for logs in runs:
         for team, curves in logs.curves.items():
             first = team == next(iter(logs.curves))  # both teams' games have the same statistics
             for name in curves:
-                kinds = [is_against_fixed(name), name == "episode_return"]
+                kinds = [first and name == "exploitability", is_against_fixed(name)]
+                kinds.append(name == "episode_return")
                 kinds.append(first and name in logs.about["statistics"])
                 if any(kinds):
                     found[team, name] = kinds.index(True)

@@ -13,7 +13,7 @@ from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
 from popmarl.evaluation import api
 from popmarl.players.members import results_of
-from popmarl.reports import captions, charts
+from popmarl.reports import captions, charts, exploitability
 from popmarl.reports.charts import Chart
 from popmarl.reports.estimates import of_members
 from popmarl.reports.heat_maps import heat_maps
@@ -33,6 +33,7 @@ _RETURNS = ("episode_return", "replay_return", "episode_length")
 
 def describe(logs: RunLogs) -> Context:
     names = list(dict.fromkeys(name for own in logs.curves.values() for name in own))
+    names = [name for name in names if name != exploitability.NAME]
     statistics = logs.about["statistics"]
     swept = {team: list(swept_values([logs], team)) for team in logs.curves}
     kinds = {
@@ -52,6 +53,7 @@ def describe(logs: RunLogs) -> Context:
         "steps": logs.steps,
         "total": logs.settings["steps"],
         "diverged": [event for event in logs.events if event["event"] == "diverged"],
+        "exploitability": attempt(lambda: exploitability.exploitability(logs)),
         "ratings": [_spread(logs, "Elo", logs.ratings, swept, logs.ranked)] if logs.ratings else [],
         "perturbed": [x for x in logs.about["hyperparameters"] if logs.has_pbt and x in names],
         "lineage": _lineage(logs),

@@ -55,7 +55,7 @@ def _of_team(
     if snapshot.taken:
         yield "snapshot", int(snapshot.member), {"slot": int(snapshot.slot)}
     if round_.standings and round_.standings.met:
-        _, scores, _, ratings = round_.standings
+        scores, ratings = round_.standings.score, round_.standings.elo
         for member, score in enumerate(scores[side]):
             elo = {} if ratings is None else {"elo": shortest_float(ratings[side][member])}
             yield "panel", member, {"score": shortest_float(score), **elo}

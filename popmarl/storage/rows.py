@@ -22,6 +22,7 @@ class Row(TypedDict):
     episode_return: float | None  # None where there is no data
     episode_length: float | None
     return_against_random: NotRequired[float | None]  # from the panel, in a game of several teams
+    exploitability: NotRequired[float | None]  # in a solved game, or with exploiters
     seed: NotRequired[int]  # only for a callback, with a list of seeds
 
 

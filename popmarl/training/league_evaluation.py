@@ -10,13 +10,14 @@ from jax import Array
 
 from popmarl.arrays.batching import CPU_ROWS, map_batches, only_if
 from popmarl.arrays.trees import concatenate, take
-from popmarl.league import closing, ladder, pairings
+from popmarl.league import closing, ladder, pairings, responses
 from popmarl.league.ladder import Ladder
 from popmarl.league.league import League, LeagueState
 from popmarl.league.pairings import RANDOM, Pairings, Results, Standings
 from popmarl.league.table import Payoff
 from popmarl.training.match import Match
 from popmarl.training.sharding import Sharding
+from popmarl.training.strategies import ExactExploitability
 
 
 class EvaluationSettings(NamedTuple):
@@ -31,6 +32,8 @@ class LeagueEvaluation:
     league: League
     evaluation: EvaluationSettings
     sharding: Sharding
+    exact: ExactExploitability | None = None  # in a solved game
+    tries_responses: bool = False  # in any other, for a lower bound on exploitability
 
     def play(
         self, state: LeagueState, now: Array, key: Array
@@ -44,6 +47,9 @@ class LeagueEvaluation:
         if intervals:
             due = (now % jnp.array(intervals) == 0).any()
             lists["panel"] = pairings.panel(league, state, due, panel_key)
+        if intervals and self.tries_responses:
+            trial_key = jax.random.fold_in(panel_key, 1)
+            lists["trials"] = responses.trials(league, state, now, due, trial_key)
         if not lists:
             return state, None
 
@@ -61,11 +67,20 @@ class LeagueEvaluation:
                 played = functools.reduce(Payoff.plus, tables.values())
                 after = after._replace(ladder=ladder.climb(state.ladder, known, archives, played))
             found = pairings.standings(league, after, results["panel"], due) if intervals else None
+            if found and self.tries_responses:
+                bound = jnp.where(due, responses.lower_bound(league, results["trials"]), unmeasured)
+                found = found._replace(exploitability=bound)
             return after.payoff, after.ladder, found
 
+        unmeasured = jnp.full(league.population, jnp.nan, jnp.float32)
         unranked = pairings.no_standings(league) if intervals else None
+        if unranked and self.tries_responses:
+            unranked = unranked._replace(exploitability=unmeasured)
         wanted = jnp.concatenate([pairs.wanted for pairs in lists.values()])
         payoff, rated, standings = only_if(wanted, work, (state.payoff, state.ladder, unranked))
+        if standings and (exact := self.exact) and exact.rounds:
+            measured = only_if(now % exact.rounds == 0, lambda: exact.measure(state), unmeasured)
+            standings = standings._replace(exploitability=measured)
         return state._replace(payoff=payoff, ladder=rated), standings
 
     def _play_all(

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 from popmarl.arrays import data_parallel, loops
 from popmarl.arrays.batching import is_large, map_all, map_batches
@@ -165,9 +166,10 @@ class Population(Roster):
         )
         play_keys, learn_keys = jax.vmap(jax.random.split)(jax.random.split(key, self.updates)).T
         noise = jax.vmap(lambda key: layout.sample_noise(games, key))(play_keys)
+        clocks = self._clocks(state, now, place, member.number)
         start = Progress(member.learner, games.episodes, games.held, layout.first_views(games))
         end, (sums, played) = loops.scan(
-            update.__call__, start, UpdateInputs(self._clocks(now), noise, learn_keys)
+            update.__call__, start, UpdateInputs(clocks, noise, learn_keys)
         )
 
         learned, levels = end.learner, member.curriculum
@@ -206,8 +208,13 @@ class Population(Roster):
         return before._replace(learner=trained.learner, games=games, curriculum=levels), result
 
     @in_32_bits
-    def _clocks(self, now: Array) -> Clock:
-        """The time at each of a round's updates."""
+    def _clocks(self, state: LeagueState, now: Array, place: Array, number: Array) -> Clock:
+        """The time at each of a round's updates. A best response may have a clock of its own."""
+        league, each = self.rollout.league, float(self.rollout.num_envs * self.rollout.length)
+        horizon: ArrayLike = float(self.horizon)
+        if (rounds := league.matchmaker.response_rounds) and league.responding.any():
+            responds, side = jnp.asarray(league.responding)[number], jnp.array(self.sides)[place]
+            now -= responds * state.last_snapshot[side, number]
+            horizon = jnp.where(responds, rounds * self.updates * each, horizon)
         updates = now.astype(jnp.float32) * self.updates + jnp.arange(1.0, self.updates + 1)
-        each = float(self.rollout.num_envs * self.rollout.length)
-        return Clock(updates * each, jnp.minimum((updates - 1) * each / float(self.horizon), 1.0))
+        return Clock(updates * each, jnp.minimum((updates - 1) * each / horizon, 1.0))

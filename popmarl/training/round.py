@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from popmarl.arrays import data_parallel
-from popmarl.arrays.trees import concatenate, stack, take
+from popmarl.arrays.trees import concatenate, stack, take, tile
 from popmarl.arrays.x64 import in_32_bits
 from popmarl.core.experience import PyTree
 from popmarl.league import closing
@@ -176,8 +176,12 @@ class Rounds:
             earned = jax.vmap(jax.vmap(lambda x: average(x, standings.met)))(
                 standings.against_random
             )
+            measured = {"return_against_random": earned}
+            if (gains := standings.exploitability) is not None:
+                each = jax.vmap(lambda x: average(x, ~jnp.isnan(x)))(gains)
+                measured["exploitability"] = tile(each, self.league.sides)
             metrics = [
-                merge(own, {"return_against_random": take(earned, np.array(population.sides))})
+                merge(own, take(measured, np.array(population.sides)))
                 for own, population in zip(metrics, self.populations, strict=True)
             ]
         return RoundMetrics(

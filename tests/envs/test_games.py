@@ -11,7 +11,7 @@ from open_spiel.python.algorithms import expected_game_score, exploitability
 from open_spiel.python.policy import TabularPolicy
 
 from popmarl import check_env, make_env
-from popmarl.envs.games.tree import GameTree
+from popmarl.arrays.trees import take
 from popmarl.envs.random_side import RandomSide
 
 SEEDS = st.integers(0, 2**32 - 1)
@@ -24,7 +24,7 @@ POKERS = {  # ours, OpenSpiel's, and the published NashConv of uniform play
 
 @functools.cache
 def tree_of(poker):
-    return GameTree(make_env(POKERS[poker][0]))
+    return make_env(POKERS[poker][0]).tree
 
 
 def kuhn():
@@ -36,26 +36,26 @@ def value(first, second):
 
 
 def over_legal(tree, weights):
-    found = [weights(side) * [x.legal for x in side.situations] for side in tree.sides]
+    found = [weights(side) * side.legal for side in tree.sides]
     return [x / x.sum(-1, keepdims=True) for x in found]
 
 
 @pytest.mark.parametrize("poker", POKERS)
 def test_uniform_play_has_the_published_nash_conv(poker):
-    uniform = over_legal(tree_of(poker), lambda side: np.ones(side.actions))
+    uniform = over_legal(tree_of(poker), lambda side: 1)
     assert tree_of(poker).nash_conv(*uniform) == pytest.approx(POKERS[poker][2])
 
 
 @pytest.mark.parametrize("poker", POKERS)
 def test_information_states_legal_actions_values_and_nash_conv_agree_with_openspiel(poker):
     tree, game, rng = tree_of(poker), pyspiel.load_game(POKERS[poker][1]), np.random.default_rng(0)
-    strategies = over_legal(tree, lambda x: rng.gamma(0.5, size=(len(x.situations), x.actions)))
+    strategies = over_legal(tree, lambda x: rng.gamma(0.5, size=x.legal.shape))
     policy, names = TabularPolicy(game), set()
     for side, strategy in zip(tree.sides, strategies, strict=True):
-        for situation, row in zip(side.situations, strategy, strict=True):
-            assert np.array_equal(policy.policy_for_key(situation.name) > 0, situation.legal)
-            policy.policy_for_key(situation.name)[:] = row
-            names.add(situation.name)
+        for name, legal, row in zip(side.names, side.legal, strategy, strict=True):
+            assert np.array_equal(policy.policy_for_key(name) > 0, legal)
+            policy.policy_for_key(name)[:] = row
+            names.add(name)
     assert names == policy.state_lookup.keys()
     assert tree.nash_conv(*strategies) == pytest.approx(exploitability.nash_conv(game, policy))
     theirs = expected_game_score.policy_value(game.new_initial_state(), [policy] * len(strategies))
@@ -65,7 +65,7 @@ def test_information_states_legal_actions_values_and_nash_conv_agree_with_opensp
 def test_a_leduc_view_tells_all_but_suits_apart_and_hides_the_unseen_cards():
     env, deals = make_env("games/leduc_poker"), make_env("games/leduc_poker").deals().cards
     for side, (team, decisions) in enumerate(zip(env.teams, tree_of("leduc").sides, strict=True)):
-        states = jax.tree.map(lambda *x: np.stack(x), *(x.state for x in decisions.situations))
+        states = decisions.states
 
         @jax.jit
         @functools.partial(jax.vmap, in_axes=(0, None))
@@ -74,9 +74,9 @@ def test_a_leduc_view_tells_all_but_suits_apart_and_hides_the_unseen_cards():
             return env.observe(state._replace(cards=cards))[name].view[0]
 
         views, distinct = np.asarray(view(states, deals)), set()
-        for situation, by_deal in zip(decisions.situations, views, strict=True):
-            known = [side, 2] if "Public" in situation.name else [side]
-            alike = (deals[:, known] == situation.state.cards[known]).all(1)
+        for name, cards, by_deal in zip(decisions.names, states.cards, views, strict=True):
+            known = [side, 2] if "Public" in name else [side]
+            alike = (deals[:, known] == cards[known]).all(1)
             (only,) = {row.tobytes() for row in by_deal[alike]}
             distinct.add(only)
         assert len(distinct) == 288 // 2  # the game's size, with suits left out
@@ -86,8 +86,8 @@ def test_a_policy_that_never_reaches_a_situation_has_no_say_there():
     passes, bets = np.tile([1.0, 0], (6, 1)), np.tile([0, 1.0], (6, 1))
     side = kuhn().sides[0]
     mixed = side.mixed(np.stack([passes, bets]), np.array([0.25, 0.75]))
-    for situation, row in zip(side.situations, mixed, strict=True):
-        assert row.tolist() == ([1, 0] if situation.name.endswith("pb") else [0.25, 0.75])
+    for name, row in zip(side.names, mixed, strict=True):
+        assert row.tolist() == ([1, 0] if name.endswith("pb") else [0.25, 0.75])
 
 
 @given(SEEDS)
@@ -102,10 +102,10 @@ def test_a_players_view_tells_its_situations_apart_and_hides_the_other_card():
     env = make_env("games/kuhn_poker")
     for side, (team, decisions) in enumerate(zip(env.teams, kuhn().sides, strict=True)):
         views = set()
-        for situation in decisions.situations:
-            cards = situation.state.cards.copy()
+        for state in (take(decisions.states, place) for place in range(6)):
+            cards = state.cards.copy()
             cards[1 - side] = 3 - cards.sum()
-            states = (situation.state, situation.state._replace(cards=cards))
+            states = (state, state._replace(cards=cards))
             (view,) = {tuple(env.observe(x)[team.name].view[0].tolist()) for x in states}
             views.add(view)
         assert len(views) == 6
@@ -113,12 +113,12 @@ def test_a_players_view_tells_its_situations_apart_and_hides_the_other_card():
 
 def test_the_outcome_is_the_return_mapped_linearly():
     for poker, least, most in (("kuhn", -2, 2), ("kuhn for three", -2, 4), ("leduc", -13, 13)):
-        _, returns, outcomes = tree_of(poker).endings
+        _, returns, outcomes, _ = tree_of(poker).endings
         returns = returns[:, 0] if outcomes.ndim == 1 else returns
         assert (returns.min(), returns.max()) == (least, most)
         np.testing.assert_allclose(outcomes, (returns - least) / (most - least), atol=1e-6)
     payoffs = np.array([[3.0, -1, 7], [0, 9, 2]])
-    tree = GameTree(make_env("games/matrix", payoffs=payoffs))
+    tree = make_env("games/matrix", payoffs=payoffs).tree
     np.testing.assert_allclose(tree.endings.returns[:, 0], payoffs.ravel())
     np.testing.assert_allclose(tree.endings.outcomes, (payoffs.ravel() + 1) / 10, atol=1e-7)
     assert tree.nash_conv(np.array([[1.0, 0]]), np.array([[0, 0, 1.0]])) == 7 + 1
@@ -126,7 +126,7 @@ def test_the_outcome_is_the_return_mapped_linearly():
 
 def test_the_default_matrix_has_the_stated_equilibrium():
     equilibrium = np.array([[1, 10, 5]]) / 16
-    assert GameTree(make_env("games/matrix")).nash_conv(equilibrium, equilibrium) == 0
+    assert make_env("games/matrix").tree.nash_conv(equilibrium, equilibrium) == 0
 
 
 def test_in_either_seat_a_team_gets_its_own_view_reward_and_outcome():

@@ -57,6 +57,6 @@ def test_a_policy_has_no_say_where_it_never_goes():
     """Only "always pass" is ever raised after passing, and it folds. The mean would call."""
     env = popmarl.make_env("games/kuhn_poker")
     solved = SolvedGame(env, [[habits(team, [0.5, 0.5])] for team in env.teams])
-    names = [situation.name for situation in solved.tree.sides[0].situations]
+    names = solved.tree.sides[0].names
     betting = dict(zip(names, solved.strategies[0][0, :, 1], strict=True))
     assert (betting["2"], betting["2pb"]) == (0.5, 0)

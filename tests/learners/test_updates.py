@@ -13,6 +13,7 @@ from popmarl.config.registry import LEARNERS
 from popmarl.learners.actor_critic import ActorCritic
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
+from popmarl.learners.magnetic_ppo import MagneticPPO
 from popmarl.learners.mmd import MMD
 from popmarl.learners.optimizers import RMSProp
 from popmarl.learners.ppo import PPO
@@ -45,6 +46,7 @@ CASES = {
         PPO(**SIZES, minibatches=ENVS, memory=23, normalise_views=True, normalise_rewards=True),
         STEERING,
     ),
+    "magnetic_ppo": (MagneticPPO(**SIZES, minibatches=ENVS, epochs=2, memory=23), STEERING),
     "pqn": (PQN(**SIZES, minibatches=TIME, epsilon_steps=70, max_grad_norm=0.1), TEAM),
     "mmd": (MMD(**SIZES, minibatches=ENVS, max_grad_norm=0.1), TEAM),
 }

@@ -13,8 +13,8 @@ from open_spiel.python.policy import TabularPolicy
 
 import popmarl
 from popmarl import Box, Discrete, Team, UserError, configure, make_env, train
+from popmarl.arrays.trees import take
 from popmarl.config.plan import make_plan
-from popmarl.envs.games.tree import GameTree
 from popmarl.matches.contest import Contest
 from popmarl.players.who import Finder, outline
 from popmarl.policies.policy import Policy, parts_of
@@ -252,17 +252,17 @@ def test_the_exported_result_of_kuhn_poker_loses_no_more_than_its_nash_conv_allo
     run, game = train(config, tmp_path / "run"), pyspiel.load_game("kuhn_poker")
     rated, env, counted = run.league(), run.plan.env, TabularPolicy(game)
     keys, games = iter(jax.random.split(jax.random.key(0), 12)), 100_000
-    for team, side in zip(env.teams, GameTree(env).sides, strict=True):
+    for team, side in zip(env.teams, env.tree.sides, strict=True):
         policy = popmarl.load_policy(
             run.policy(team.name).export(tmp_path / f"{team.name}.safetensors")
         )
         played = {}
-        for situation in side.situations:  # a second decision is reached only by passing
-            views = np.tile(env.observe(situation.state)[team.name].view, (games, 1))
-            before, memory = played.get(situation.name[:-2], (np.zeros(games), None))
-            actions, _ = played[situation.name] = policy.act(views, next(keys), memory)
+        for place, name in enumerate(side.names):  # a second decision is reached only by passing
+            views = np.tile(env.observe(take(side.states, place))[team.name].view, (games, 1))
+            before, memory = played.get(name[:-2], (np.zeros(games), None))
+            actions, _ = played[name] = policy.act(views, next(keys), memory)
             bets = np.asarray(actions)[before == 0].mean() if (before == 0).any() else 0
-            counted.policy_for_key(situation.name)[:] = [1 - bets, bets]
+            counted.policy_for_key(name)[:] = [1 - bets, bets]
 
     assert rated["nash_conv"] < min(rated["members_nash_conv"]) / 2
     assert exploitability.nash_conv(game, counted) == pytest.approx(rated["nash_conv"], abs=0.005)

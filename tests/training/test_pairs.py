@@ -41,9 +41,9 @@ def title(value):
 def test_every_pair_traces_with_its_defaults_or_is_refused(learner, env):
     if env not in ONLY.get(learner, [env]):
         others = (
-            "dqn, sac, actor_critic, ppo, pqn, mmd"
+            "dqn, sac, actor_critic, ppo, magnetic_ppo, pqn, mmd"
             if env in DISCRETE
-            else "ddpg, sac, actor_critic, ppo"
+            else "ddpg, sac, actor_critic, ppo, magnetic_ppo"
         )
         with pytest.raises(UserError, match=f"{learner} can't play .* that can: {others}.$"):
             configure(env=env, learner=learner)
@@ -55,7 +55,10 @@ def test_every_pair_traces_with_its_defaults_or_is_refused(learner, env):
     assert jax.tree.map(lambda x: (x.shape, x.dtype), after) == jax.tree.map(
         lambda x: (x.shape, x.dtype), state
     )
-    assert all(team["episode_return"].total.shape == (2,) for team in report.metrics.values())
+    assert all(
+        team["episode_return"].total.shape == (config.population,)
+        for team in report.metrics.values()
+    )
 
 
 SMALL = {"num_envs": 4, "network": {"hidden": [13]}, "learning_rate": [0.0, 0.01, 0.01]}

@@ -18,7 +18,7 @@ from pydantic import Field
 
 from popmarl.core.experience import Observation
 from popmarl.core.field_types import Whole
-from popmarl.envs.games.tree import Solvable
+from popmarl.envs.games.solvable import Dealt
 from popmarl.envs.protocol import ORDINALS, Step, rules_in_32_bits
 from popmarl.spaces.teams import Box, Discrete, Team
 
@@ -80,7 +80,7 @@ class State(NamedTuple):
 
 @rules_in_32_bits
 @dataclass(frozen=True)
-class KuhnPoker(Solvable):
+class KuhnPoker(Dealt):
     """The smallest poker, with bluffing and a known equilibrium. Action 0 passes, and 1 bets."""
 
     version = 1

@@ -16,7 +16,7 @@ import numpy as np
 from jax import Array
 
 from popmarl.core.experience import Observation
-from popmarl.envs.games.tree import Solvable
+from popmarl.envs.games.solvable import Dealt
 from popmarl.envs.protocol import ORDINALS, Step, rules_in_32_bits
 from popmarl.spaces.teams import Box, Discrete, Team
 
@@ -110,7 +110,7 @@ class State(NamedTuple):
 
 @rules_in_32_bits
 @dataclass(frozen=True)
-class LeducPoker(Solvable):
+class LeducPoker(Dealt):
     """Poker with six cards and two rounds of betting. Action 0 folds, 1 calls, and 2 raises."""
 
     version = 1

@@ -13,7 +13,7 @@ from pydantic import BeforeValidator, Field
 from popmarl.arrays.trees import tile
 from popmarl.core.experience import Observation
 from popmarl.core.field_types import Real
-from popmarl.envs.games.tree import Solvable
+from popmarl.envs.games.solvable import Dealt
 from popmarl.envs.protocol import Step, rules_in_32_bits
 from popmarl.spaces.teams import Box, Discrete, Team
 
@@ -43,7 +43,7 @@ class State(NamedTuple):
 
 
 @rules_in_32_bits
-class _MatrixGame(Solvable):
+class _MatrixGame(Dealt):
     version = 1
     payoffs: _Payoffs  # the first team's, by its choice and then the second's
 

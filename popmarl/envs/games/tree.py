@@ -4,181 +4,155 @@ A policy is a *strategy*: its probabilities, [situation, action]. Its *plan* giv
 the product of its own probabilities on the way there and of the move itself. A payoff is linear in
 each side's plan, so the plan of a mixture is the mixture of the plans. That is not so for
 strategies: a policy that never reaches a situation must have no say there.
+
+The sums here take NumPy's arrays, for reports in 64 bits, or JAX's, inside a compiled program.
 """
 
-import abc
 import functools
-import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from popmarl.arrays.trees import take
 from popmarl.core.experience import PyTree
-from popmarl.envs.conformed import Conformed
-from popmarl.envs.protocol import Env
-from popmarl.spaces.teams import width
 
-_AT_ONCE = 4096  # positions, so that the rules are compiled for one size
+Numbers: TypeAlias = Any  # an array of either kind
 
 
-class Solvable(Env):
-    """Teams of one, with perfect recall, and no chance after the deal."""
-
-    @abc.abstractmethod
-    def deals(self) -> PyTree:
-        """The equally likely states in which an episode starts: [deal]."""
-
-    @abc.abstractmethod
-    def information(self, state: PyTree) -> str:
-        """A name for all that the player on turn knows."""
-
-
-class Situation(NamedTuple):
-    name: str
-    state: PyTree  # one of the states that the player can't tell apart
-    after: int  # the player's own move that led here
-    legal: np.ndarray  # [action] bool
-
-
-@dataclass
+@dataclass(frozen=True, eq=False)
 class Decisions:
-    """One side's part of the tree. Moves are numbered by situation and action, from 1."""
+    """One side's part of the tree: [situation], each after those that lead to it.
 
-    actions: int
-    situations: list[Situation] = field(default_factory=list)  # each after those that lead to it
-    _places: dict[str, int] = field(default_factory=dict)
+    Move 0 is the start of the game. The others are the legal actions of each situation in turn.
+    """
 
-    @property
-    def size(self) -> int:
-        """Of a plan."""
-        return 1 + len(self.situations) * self.actions
+    names: Sequence[str]  # of all that the player knows
+    states: PyTree  # one of those that the player can't tell apart
+    after: np.ndarray  # the player's own move that led here
+    legal: np.ndarray  # [situation, action] bool
+
+    @functools.cached_property
+    def moves(self) -> np.ndarray:
+        """Each legal action's number, and 0 for the others: [situation, action]."""
+        return np.asarray(self.legal * self.legal.cumsum().reshape(self.legal.shape), np.int32)
+
+    @functools.cached_property
+    def made_in(self) -> np.ndarray:
+        """The situation of each move, and −1 for the start."""
+        return np.append(-1, np.nonzero(self.legal)[0]).astype(np.int32)
 
     @functools.cached_property
     def levels(self) -> list[np.ndarray]:
         """The situations of the side's first decision, those of its second, and so on."""
-        depths: list[int] = []
-        for situation in self.situations:
-            depths.append(situation.after and 1 + depths[(situation.after - 1) // self.actions])
-        return [np.flatnonzero(np.equal(depths, depth)) for depth in range(max(depths) + 1)]
+        levels, last = [], np.array([-1])
+        while len(last := np.flatnonzero(np.isin(self.made_in[self.after], last))):
+            levels.append(last)
+        return levels
 
-    def moves(self, situation: int) -> slice:
-        return slice(1 + situation * self.actions, 1 + (situation + 1) * self.actions)
-
-    def plan(self, strategies: np.ndarray) -> np.ndarray:
-        """[..., move], in which move 0 is the start of the game."""
-        plan = np.ones((*strategies.shape[:-2], self.size))
-        for index, situation in enumerate(self.situations):
-            plan[..., self.moves(index)] = plan[..., [situation.after]] * strategies[..., index, :]
+    def plan(self, strategies: Numbers) -> Numbers:
+        """[..., move]."""
+        xp = strategies.__array_namespace__()
+        start = xp.ones((*strategies.shape[:-2], 1), strategies.dtype)
+        plan = chances = xp.concatenate([start, strategies[..., *np.nonzero(self.legal)]], axis=-1)
+        for _ in self.levels[1:]:  # each pass looks one move further back
+            plan = chances * plan[..., np.append(0, self.after[self.made_in[1:]])]
         return plan
 
     def mixed(self, strategies: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """The one strategy that plays like drawing one of `strategies`, [policy], per episode."""
-        reach = self.plan(strategies)[:, [situation.after for situation in self.situations]]
-        say = weights[:, None] * reach
+        say = weights[:, None] * self.plan(strategies)[:, self.after]
         say = np.where(say.sum(0) > 0, say, weights[:, None])  # where nobody goes, any will do
         return np.asarray(np.einsum("ps,psa->sa", say / say.sum(0), strategies))
 
-    def best_value(self, earnings: np.ndarray) -> float:
+    def best_value(self, earnings: Numbers) -> Numbers:
         """The most that a plan can earn, given what each move earns, [move], if it is the last."""
-        value = earnings.copy()
-        for index, situation in reversed(list(enumerate(self.situations))):
-            value[situation.after] += value[self.moves(index)][situation.legal].max()
-        return float(value[0])
+        xp, value = earnings.__array_namespace__(), earnings
+        for level in reversed(self.levels):
+            best = xp.where(self.legal[level], value[self.moves[level]], -np.inf).max(-1)
+            value = value + _sums(self.after[level], best, len(value))
+        return value[0]
 
-    def enter(self, situation: Situation) -> int:
-        """The number of the situation's first move. A new one is added."""
-        if situation.name not in self._places:
-            self._places[situation.name] = len(self.situations)
-            self.situations.append(situation)
-        return int(self.moves(self._places[situation.name]).start)
+
+@dataclass
+class Situations:
+    """Gathers a side's `Decisions`, as a walk through the game comes upon them."""
+
+    actions: int
+    _first_moves: dict[Hashable, int] = field(default_factory=dict)
+    _found: list[tuple[str, PyTree, int, Sequence[int]]] = field(default_factory=list)
+    _moves: int = 1
+
+    def enter(self, name: str, state: PyTree, after: int, legal: Sequence[int]) -> int:
+        """The number of the situation's first move. A player never forgets its own moves."""
+        if (name, after) not in self._first_moves:
+            self._first_moves[name, after] = self._moves
+            self._found.append((name, state, after, legal))
+            self._moves += len(legal)
+        return self._first_moves[name, after]
+
+    def decisions(self) -> Decisions:
+        names, states, after, actions = zip(*self._found, strict=True)
+        legal = np.zeros((len(names), self.actions), bool)
+        legal[np.arange(len(names)).repeat(list(map(len, actions))), np.concatenate(actions)] = True
+        stacked = jax.tree.map(lambda *x: np.array(x), *states)
+        return Decisions(names, stacked, np.array(after, np.int32), legal)
 
 
 class Endings(NamedTuple):
-    """Every way in which the game can end: [ending]. Each deal has the same `chance`."""
+    """Every way in which the game can end: [ending]."""
 
     moves: np.ndarray  # [ending, team] each side's last
     returns: np.ndarray  # [ending, team]
     outcomes: np.ndarray  # as `envs/outcomes.py` describes them
+    chance: np.ndarray  # of the deal, and of all other luck on the way
 
 
+@dataclass(frozen=True, eq=False)
 class GameTree:
     """Every side's decisions, and the endings that they lead to."""
 
-    def __init__(self, env: Solvable) -> None:
-        self.sides = tuple(Decisions(width(team.actions)) for team in env.teams)
-        self._env, self._names = env, [team.name for team in env.teams]
-        game = Conformed(env)
-        self._observe, self._outcome = map(_in_batches, (game.observe, game.outcome))
-        self._step = _in_batches(lambda x: game.step(x[0], x[1], jax.random.key(0)))
+    sides: tuple[Decisions, ...]
+    endings: Endings
 
-        states, found = jax.device_get(env.deals()), []
-        count = len(jax.tree.leaves(states)[0])
-        self.chance = 1 / count
-        moves, earned = np.zeros((count, len(self.sides)), int), np.zeros((count, len(self.sides)))
-        while len(moves):  # one step deeper, in all positions at once
-            parents, actions, moves = self._choices(states, moves)
-            by_team = dict(zip(self._names, actions.T[..., None], strict=True))
-            step = self._step((take(states, parents), by_team))
-            earned = earned[parents] + np.hstack([step.rewards[name] for name in self._names])
-            found.append(take(Endings(moves, earned, self._outcome(step.state)), step.terminated))
-            states, moves, earned = take((step.state, moves, earned), ~step.terminated)
-        self.endings = Endings(*map(np.concatenate, zip(*found, strict=True)))
-
-    def reach(self, plans: Sequence[np.ndarray], without: Sequence[int] = ()) -> np.ndarray:
+    def reach(self, plans: Sequence[Numbers], without: Sequence[int] = ()) -> Numbers:
         """Each ending's probability under each side's plan, leaving out those `without`."""
-        found = np.full(len(self.endings.moves), self.chance)
+        found = self.endings.chance
         for side, plan in enumerate(plans):
             found = found if side in without else found * plan[self.endings.moves[:, side]]
         return found
 
-    def earnings(self, side: int, plans: Sequence[np.ndarray]) -> np.ndarray:
+    def earnings(self, side: int, plans: Sequence[Numbers]) -> Numbers:
         """What each of a side's moves earns against the others' plans, if it is its last."""
         earned = self.reach(plans, [side]) * self.endings.returns[:, side]
-        return np.bincount(self.endings.moves[:, side], earned, self.sides[side].size)
+        return _sums(self.endings.moves[:, side], earned, len(plans[side]))
+
+    def gain(self, plans: Sequence[Numbers]) -> Numbers:
+        """What the sides would gain in all, if each alone switched to its best response."""
+        earned = [self.earnings(side, plans) for side in range(len(plans))]
+        by_side = zip(self.sides, earned, plans, strict=True)
+        return sum(side.best_value(own) - own @ plan for side, own, plan in by_side)
 
     def values(self, *strategies: np.ndarray) -> np.ndarray:
         """Each side's mean return: [team]."""
-        plans = list(map(Decisions.plan, self.sides, strategies))
-        return np.asarray(self.reach(plans) @ self.endings.returns)
+        return np.asarray(self.reach(self._plans(strategies)) @ self.endings.returns)
 
     def best_values(self, *strategies: np.ndarray) -> np.ndarray:
         """What each side would earn, if it alone switched to its best response: [team]."""
-        plans = list(map(Decisions.plan, self.sides, strategies))
+        plans = self._plans(strategies)
         return np.array([x.best_value(self.earnings(n, plans)) for n, x in enumerate(self.sides)])
 
     def nash_conv(self, *strategies: np.ndarray) -> float:
-        """What the sides would gain in all by those switches."""
-        gains = self.best_values(*strategies) - self.values(*strategies)
-        return max(float(gains.sum()), 0.0)  # but for rounding
+        return max(float(self.gain(self._plans(strategies))), 0.0)  # but for rounding
 
-    def _choices(self, states: PyTree, last_moves: np.ndarray) -> list[np.ndarray]:
-        """For each way to go on: its position, and each side's action and last move."""
-        seen, found = self._observe(states), []
-        for place, lasts in enumerate(last_moves.tolist()):
-            state, options = take(states, place), []
-            for name, side, last in zip(self._names, self.sides, lasts, strict=True):
-                legal = seen[name].legal[place, 0]
-                if seen[name].active[place, 0]:
-                    first = side.enter(Situation(self._env.information(state), state, last, legal))
-                    options.append([(x, first + x) for x in np.flatnonzero(legal).tolist()])
-                else:
-                    options.append([(0, last)])
-            found += [(place, *zip(*x, strict=True)) for x in itertools.product(*options)]
-        return [np.array(column, np.int32) for column in zip(*found, strict=True)]
+    def _plans(self, strategies: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return list(map(Decisions.plan, self.sides, strategies))
 
 
-def _in_batches(rule: Any) -> Any:
-    """A rule for one position, as one for any number of them in NumPy arrays."""
-    compiled = jax.jit(jax.vmap(rule))
-
-    def apply(positions: PyTree) -> PyTree:
-        count = len(jax.tree.leaves(positions)[0])
-        batches = np.resize(np.arange(count), (-(-count // _AT_ONCE), _AT_ONCE))
-        results = jax.device_get([compiled(take(positions, batch)) for batch in batches])
-        return jax.tree.map(lambda *x: np.concatenate(x)[:count], *results)
-
-    return apply
+def _sums(places: np.ndarray, values: Numbers, size: int) -> Numbers:
+    """The sum of the values at each place."""
+    if isinstance(values, np.ndarray):
+        return np.bincount(places, values, size)
+    return jnp.zeros(size, values.dtype).at[places].add(values)

@@ -1,0 +1,45 @@
+"""Self-play in pairs that never meet, whose errors cancel in a mixture.
+
+A learner with friction, such as `magnetic_ppo`, settles best against one rival that adapts to it
+alone. So each main member plays only its *twin*: the other team's member of the same number. Each
+pair ends near an equilibrium, with errors of its own, which a mixture of them all averages out.
+
+*Exploiters* start afresh now and then, and train against the main members' recent policies. What
+they earn is a lower bound on exploitability, and the mixture is chosen to withstand them.
+"""
+
+from dataclasses import dataclass
+
+import jax.numpy as jnp
+from jax import Array
+
+from popmarl.core.experience import PyTree
+from popmarl.core.field_types import Count
+from popmarl.league.matchmaking import Candidates, Matchmaker
+
+
+@dataclass(frozen=True)
+class Twins(Matchmaker):
+    """Self-play in separate pairs, with exploiters to test them. The result is their mixture."""
+
+    result = "mixture"
+
+    mains: Count | None = None  # the first members. Any others are exploiters.
+    exploiter_rounds: Count = 1000  # until one is archived, and starts again
+
+    @property
+    def response_rounds(self) -> int:  # type: ignore[override]
+        return self.exploiter_rounds
+
+    def weigh(self, state: PyTree, candidates: Candidates) -> tuple[Array, PyTree]:
+        twin = candidates.live & (candidates.owner == candidates.member)
+        return jnp.where(self.is_ranked(candidates.member), twin, self.standing(candidates)), state
+
+    def review(
+        self, candidates: Candidates, rounds: Array, due: Array, key: Array
+    ) -> tuple[Array, Array]:
+        is_main = self.is_ranked(candidates.member)
+        return jnp.where(is_main, due, rounds >= self.exploiter_rounds), ~is_main
+
+    def is_ranked(self, member: Array) -> Array:
+        return jnp.asarray(self.mains is None or member < self.mains)

@@ -1,0 +1,128 @@
+"""Magnetic PPO, for games in which good play is a mixture of actions. Read `ppo.py` first.
+
+**The problem.** In poker, as in rock-paper-scissors, two policy gradients that play each other
+don't settle. Each runs towards whatever beats the other now, overshoots, and is punished in turn.
+And the gradient for an action is scaled by its probability, so one that has become rare can't come
+back when it starts to pay. Both end on one way of playing, which ties with itself, and which a
+third player beats in every game.
+
+**The magnet** adds friction. It is a copy of the policy's network, whose weights are a running mean
+of the policy's, and it pulls the policy towards its own probabilities ρ(a|s). The circles become a
+spiral. Once the two agree the pull is zero, so it doesn't move the point where the spiral ends.
+
+**The barrier** keeps every action in play, by a weaker pull towards even play, u(a|s). It does move
+that point: at a weight b, a player gives away about b in each decision. With much less, the
+circles come back. With both, the loss is
+
+    loss = PPO's loss + c_magnet KL(ρ ‖ π) + c_barrier KL(u ‖ π),
+
+where KL(p ‖ q) = Σ p(a) log(p(a) / q(a)) measures how unlike two distributions are. The order
+matters. An entropy bonus is −KL(π ‖ u), whose gradient fades as π(a) goes to 0, just when it is
+needed. That of KL(u ‖ π) for an action's logit is π(a) − u(a), which doesn't.
+
+**The scale.** Both weights are in units of a typical advantage, so the size of the rewards doesn't
+matter. PPO divides each batch's advantages by their own spread. But that shrinks when most games
+are ties, and the pulls would fade with it. Here the divisor is the spread over the whole run.
+
+**Papers.** The magnet is from Sokota et al., "A Unified Approach to Reinforcement Learning, Quantal
+Response Equilibria, and Two-Player Zero-Sum Games" (2023), whose divergence has the other order, as
+in `mmd.py`. The barrier is from Agarwal et al., "On the Theory of Policy Gradient Methods" (2021).
+"""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from popmarl.core.experience import Clock, PyTree, Trajectory
+from popmarl.core.field_types import Count, NonNegative, Repeats, Share
+from popmarl.core.hyperparameters import Hyperparameters, HyperSpec, per_member
+from popmarl.learners import schedules
+from popmarl.learners.optimizers import Adam, Optimizer, TrainState
+from popmarl.learners.ppo import PPO, Batch
+from popmarl.learners.running_stats import RunningMeanStd, moments_of
+from popmarl.networks.distributions import even_play
+from popmarl.networks.memory import SequenceMask
+from popmarl.spaces.teams import Team
+
+_TINY = 1e-30
+
+
+class State(NamedTuple):
+    weights: TrainState  # this and the next two are PPO's
+    moments: dict[str, PyTree]
+    earned: Array
+    magnet: PyTree  # the parameters of ρ
+    errors: Array  # the sum of each update's value loss, which is about its mean of A²
+    updates: Array  # in that sum
+
+
+@dataclass(frozen=True)
+class MagneticPPO(PPO):
+    """PPO with pulls that make self-play settle. The default where teams compete."""
+
+    # PPO's settings that have other defaults here.
+    num_envs: Count = 256
+    rollout_length: Count = 16
+    epochs: Repeats = 1
+    minibatches: Count = 2
+    normalise_rewards: bool = True
+    optimizer: Optimizer = Adam(momentum=0.5)  # momentum widens the circles
+    schedule: schedules.Schedule = "linear"
+    learning_rate: Annotated[HyperSpec, per_member(NonNegative)] = 8e-3
+    discount: Annotated[HyperSpec, per_member(Share)] = 0.997
+    gae_lambda: Annotated[HyperSpec, per_member(Share)] = 0.9
+    entropy_weight: Annotated[HyperSpec, per_member(NonNegative)] = 0.0
+
+    # Its own.
+    barrier_schedule: schedules.Schedule = "constant"
+    barrier_weight: Annotated[HyperSpec, per_member(NonNegative)] = 0.012  # c_barrier
+    magnet_weight: Annotated[HyperSpec, per_member(NonNegative)] = 0.15  # c_magnet
+    magnet_rate: Annotated[HyperSpec, per_member(Share)] = 0.005  # of the way, in each update
+
+    def init(self, team: Team, key: Array) -> Any:
+        state = super().init(team, key)
+        return State(*state, state.weights.params["actor"], jnp.float32(0), jnp.float32(0))
+
+    def penalties(
+        self, team: Team, state: Any, batch: Batch, distribution: PyTree, hyper: Hyperparameters
+    ) -> dict[str, Array]:
+        seen, along = batch.observation, SequenceMask(batch.valid, batch.last)
+        trailing = self.policy(state)._replace(actor=state.magnet)
+        magnet, _ = self.distribution(team, trailing, seen, batch.memory, along)
+        even = even_play(team.actions, seen.legal)
+        return super().penalties(team, state, batch, distribution, hyper) | {
+            "magnet_loss": hyper["magnet_weight"] * magnet.kl(distribution),
+            "barrier_loss": hyper["barrier_weight"] * even.kl(distribution),
+        }
+
+    def scaled_rewards(self, rewards: Array, returns: RunningMeanStd) -> Array:
+        """They are not clipped, since a rare large win may be what makes a bet worth it."""
+        return rewards / jnp.sqrt(returns.variance + returns.mean**2 + _TINY)
+
+    def scaled_advantages(self, state: Any, advantage: Array, valid: Array) -> Array:
+        _, mean, variance = moments_of(advantage, valid)
+        usual = (state.errors + variance) / (state.updates + 1)
+        return jnp.where(valid, (advantage - mean) / jnp.sqrt(usual + _TINY), 0.0)
+
+    def update(
+        self,
+        team: Team,
+        state: Any,
+        trajectory: Trajectory,
+        hyper: Hyperparameters,
+        clock: Clock,
+        key: Array,
+    ) -> tuple[Any, dict[str, Array]]:
+        fading = schedules.multiplier(self.barrier_schedule, clock)
+        hyper = {**hyper, "barrier_weight": hyper["barrier_weight"] * fading}
+        state, diagnostics = super().update(team, state, trajectory, hyper, clock, key)
+        actor, error = state.weights.params["actor"], diagnostics["value_loss"]
+        state = state._replace(
+            magnet=optax.incremental_update(actor, state.magnet, hyper["magnet_rate"]),
+            errors=state.errors + jnp.nan_to_num(error),  # NaN if there was nothing to learn from
+            updates=state.updates + ~jnp.isnan(error),
+        )
+        return state, diagnostics

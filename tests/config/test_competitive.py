@@ -1,0 +1,67 @@
+"""Which games get the learner and the league that need no tuning."""
+
+import pytest
+
+from popmarl import configure
+from tests.toys import Duel, Ticker, Tug
+
+NEW, OLD = ("magnetic_ppo", "twins", 4), ("ppo", "pfsp", 2)
+FROZEN = {"right": {"init_from": "random", "frozen": True}}
+
+
+def chosen(config):
+    return config.learner.name, config.league.matchmaking.name, config.population
+
+
+@pytest.mark.parametrize(
+    ("settings", "expected"),
+    [
+        ({"env": Duel}, NEW),
+        ({"env": Tug, "learner": {"memory": 8}}, NEW),
+        ({"env": "openspiel/kuhn_poker"}, NEW),
+        ({"env": "games/leduc_poker"}, NEW),
+        ({"env": "openspiel/tiny_hanabi"}, OLD),
+        ({"env": Ticker}, OLD),
+        ({"env": "hide_and_seek"}, OLD),
+        ({"env": Duel, "learner": "ppo"}, OLD),
+        ({"env": Duel, "teams": FROZEN}, OLD),
+        ({"env": "hide_and_seek", "learner": "magnetic_ppo"}, NEW),
+        ({"env": Duel, "league.matchmaking": "nash"}, ("magnetic_ppo", "nash", 2)),
+        ({"env": Duel, "league.matchmaking.power": 4}, ("magnetic_ppo", "pfsp", 2)),
+        ({"env": Duel, "league.matchmaking.mains": 2}, NEW),
+    ],
+)
+def test_a_competitive_game_gets_them_unless_it_is_tuned_or_others_are_named(settings, expected):
+    assert chosen(configure(**settings)) == expected
+
+
+def test_a_preset_keeps_its_own():
+    assert chosen(configure("matrix"))[:2] == ("ppo", "nash")
+
+
+def test_a_program_that_sets_ppos_options_without_naming_it_keeps_working():
+    options = {"clip": 0.1, "entropy_weight": 0.05, "epochs": 3, "learning_rate": [1e-3, 1e-4]}
+    config = configure(env=Duel, learner=options)
+    assert config.population == 2
+    assert {name: config.learner.options[name] for name in options} == options
+
+
+def test_in_a_tuned_game_it_starts_from_what_suits_ppo():
+    plain, magnetic = (configure(env="hide_and_seek", learner=x) for x in ("ppo", "magnetic_ppo"))
+    assert magnetic.learner.built.network == plain.learner.built.network
+    assert magnetic.learner.built.rollout_length == plain.learner.built.rollout_length != 16
+
+
+@pytest.mark.parametrize(("population", "mains"), [(1, 1), (3, 3), (4, 3), (8, 7), (32, 28)])
+def test_exploiters_follow_the_population_and_a_solved_game_needs_none(population, mains):
+    def built(env):
+        return configure(configure(env=env), population=population).league.matchmaking.built
+
+    assert (built(Duel).mains, built("games/matrix").mains) == (mains, population)
+
+
+def test_the_stored_settings_give_the_same_run(tmp_path):
+    config = configure(env="openspiel/kuhn_poker(players=3)", steps=409_600)
+    (tmp_path / "config.toml").write_text(config.to_toml())
+    assert configure(tmp_path / "config.toml") == config
+    assert config.league.matchmaking.built.exploiter_rounds == 23

@@ -48,6 +48,7 @@ from popmarl.networks.memory import SequenceMask
 from popmarl.spaces.teams import Team
 
 _TINY = 1e-30
+_LONGEST_LAG = 1 / 7  # of a run, by which the magnet may trail the policy
 
 
 class State(NamedTuple):
@@ -120,8 +121,11 @@ class MagneticPPO(PPO):
         hyper = {**hyper, "barrier_weight": hyper["barrier_weight"] * fading}
         state, diagnostics = super().update(team, state, trajectory, hyper, clock, key)
         actor, error = state.weights.params["actor"], diagnostics["value_loss"]
+        # In a short run the magnet must be quicker, or it would hold the policy near its start.
+        share_of_run = clock.progress * self.num_envs * self.rollout_length / clock.steps
+        rate = jnp.clip(share_of_run / _LONGEST_LAG, hyper["magnet_rate"], 1)
         state = state._replace(
-            magnet=optax.incremental_update(actor, state.magnet, hyper["magnet_rate"]),
+            magnet=optax.incremental_update(actor, state.magnet, rate),
             errors=state.errors + jnp.nan_to_num(error),  # NaN if there was nothing to learn from
             updates=state.updates + ~jnp.isnan(error),
         )

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from popmarl import Box, Discrete, MultiDiscrete
+from popmarl import Box, Clock, Discrete, MultiDiscrete
 from popmarl.learners import MagneticPPO
 from popmarl.learners.protocol import is_data_parallel
 from popmarl.networks.distributions import Categorical, Gaussian, MultiCategorical, even_play
@@ -33,8 +33,10 @@ def test_a_batch_of_ties_is_not_blown_up_to_the_usual_spread():
     assert scaled.tolist() == pytest.approx([0.005, -0.005], rel=0.01)
 
 
-def test_the_magnet_goes_its_share_of_the_way_to_the_policy():
-    state, _ = updated(LEARNER, experience(LEARNER, 0), magnet_rate=0.25)
+@pytest.mark.parametrize(("updates", "rate"), [(10_000, 0.25), (28, 0.001)])
+def test_the_magnet_goes_its_share_of_the_way_and_in_a_short_run_more(updates, rate):
+    halfway = Clock(jnp.float32(updates / 2 * TIME * ENVS), jnp.float32(0.5))
+    state, _ = updated(LEARNER, experience(LEARNER, 0), clock=halfway, magnet_rate=rate)
     before, now = flat(first_state(LEARNER).magnet), flat(state.weights.params["actor"])
     assert np.abs(now - before).max() > 1e-3
     np.testing.assert_allclose(flat(state.magnet), 0.75 * before + 0.25 * now, atol=1e-6)

@@ -91,8 +91,8 @@ def test_the_example_environment_trains(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_tutorials_league_finds_the_value_of_its_game(tmp_path, monkeypatch, capsys):
-    """The kicker shoots left with p, and scores min(p, (1 − p) / 2), which is at most 1/3."""
+def test_the_tutorials_league_finds_the_equilibrium_of_its_game(tmp_path, monkeypatch, capsys):
+    """The kicker shoots left with p, and scores min(p, (1 − p) / 2), which is most at p = 1/3."""
     monkeypatch.chdir(tmp_path)
     exec("\n".join(blocks("docs/tutorial.md", "python")), {"__name__": "example"})
     assert float(capsys.readouterr().out.split()[-1]) == pytest.approx(1 / 3, abs=0.04)

@@ -27,7 +27,7 @@ from popmarl.training.roster import InitialWeights, Roster
 from popmarl.training.round import Rounds, steps_per_update
 from popmarl.training.seats import OtherSeat
 from popmarl.training.sharding import Sharding
-from popmarl.training.strategies import ExactExploitability
+from popmarl.training.strategies import ExactExploitability, panels_apart
 
 
 def make_rounds(
@@ -79,10 +79,12 @@ def _exact(plan: Plan, seats: Sequence[Seat]) -> ExactExploitability | None:
         return None
     if not all(gives_chances(seat.player) for seat in seats):
         return None  # they would have to be counted, which is slow
-    steps, rounds = plan.round_steps, plan.evaluation.panel_rounds[0]
-    everyones = steps * plan.population * plan.league.sides
-    horizon = -(-plan.horizon // steps)
-    return ExactExploitability(plan.env, seats, plan.league, rounds, everyones, horizon)
+    league, rounds = plan.league, plan.evaluation.panel_rounds[0]
+    steps = rounds * plan.round_steps
+    apart = panels_apart(
+        plan.env, league, steps * plan.population * league.sides, plan.horizon / steps
+    )
+    return ExactExploitability(plan.env, seats, league, apart * rounds) if apart else None
 
 
 def training_env(plan: Plan, team: str | None = None) -> Env:

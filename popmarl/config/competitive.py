@@ -65,7 +65,7 @@ def with_sizes_for_twins(config: Config, given: Collection[str]) -> Config:
 
 def mains_among(population: int, env: Env) -> int:
     """A solved game has exact best responses, and so needs no exploiters."""
-    if isinstance(env, Solvable) or population < _POPULATION:
+    if isinstance(env, Solvable) or game_type_of(env) != "competitive" or population < _POPULATION:
         return population
     return population - max(population // _ONE_EXPLOITER_IN, 1)
 

@@ -78,7 +78,7 @@ class LeagueEvaluation:
             unranked = unranked._replace(exploitability=unmeasured)
         wanted = jnp.concatenate([pairs.wanted for pairs in lists.values()])
         payoff, rated, standings = only_if(wanted, work, (state.payoff, state.ladder, unranked))
-        if standings and (exact := self.exact) and exact.rounds:
+        if standings and (exact := self.exact):
             measured = only_if(now % exact.rounds == 0, lambda: exact.measure(state), unmeasured)
             standings = standings._replace(exploitability=measured)
         return state._replace(payoff=payoff, ladder=rated), standings

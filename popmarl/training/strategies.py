@@ -1,6 +1,7 @@
 """What policies do in a solved game, read from their networks, and how exploitable that is."""
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -64,6 +65,25 @@ def _probabilities(seat: Seat, params: PyTree, memory: PyTree, seen: Observation
     return jnp.bincount(actions, length=seen.legal.shape[-1]) / len(keys)
 
 
+def _mixes(league: League) -> bool:
+    return league.matchmaker.result == "mixture" and league.competitive
+
+
+def panels_apart(env: Solvable, league: League, panel_steps: int, panels: float) -> int | None:
+    """How often a measurement keeps to its share of a run of so many `panels`, if it ever does.
+
+    `panel_steps` are those that all members together take from one panel to the next.
+    """
+    budget = _SHARE * panel_steps
+    if budget * panels < _COST_OF_ANY:
+        return None  # without writing out the game
+    policies, turns = (league.slots, _TURNS) if _mixes(league) else (league.population,) * 2
+    situations = sum(len(side.after) for side in env.tree.sides)
+    cost = _COST_OF_ANY + _OF_A_SITUATION * policies * situations
+    cost += _OF_AN_ENDING * turns * len(env.tree.endings.chance)
+    return apart if (apart := math.ceil(cost / budget)) <= panels else None
+
+
 @dataclass(frozen=True)
 class ExactExploitability:
     """The NashConv of a league's mixture, if that is its result, or else of each member's."""
@@ -71,41 +91,21 @@ class ExactExploitability:
     env: Solvable
     seats: Sequence[Seat]
     league: League
-    panel_rounds: int
-    round_steps: int  # of all members together
-    horizon_rounds: int
-
-    @functools.cached_property
-    def rounds(self) -> int | None:
-        """Between measurements, which keep to their share of the run. A short run has none."""
-        budget = _SHARE * self.round_steps
-        if budget * self.horizon_rounds < _COST_OF_ANY:
-            return None  # without writing out the game
-        tree, population = self.env.tree, self.league.population
-        policies, turns = (self.league.slots, _TURNS) if self._mixes else (population, population)
-        situations = sum(len(side.after) for side in tree.sides)
-        cost = _COST_OF_ANY + _OF_A_SITUATION * policies * situations
-        cost += _OF_AN_ENDING * turns * len(tree.endings.chance)
-        rounds = self.panel_rounds * int(np.ceil(cost / budget / self.panel_rounds))
-        return rounds if rounds <= self.horizon_rounds else None
-
-    @property
-    def _mixes(self) -> bool:
-        return self.league.matchmaker.result == "mixture" and self.league.competitive
+    rounds: int  # between measurements
 
     def measure(self, state: LeagueState) -> Array:
         """[member]. Each goes with the other teams' members of the same number."""
         league, tree, plans, filled = self.league, self.env.tree, [], []
         for side, seat in enumerate(self.seats):
             archive = league.archive(state, side)
-            archive = archive if self._mixes else take(archive, slice(league.population))
+            archive = archive if _mixes(league) else take(archive, slice(league.population))
             read = functools.partial(strategy, self.env, side, seat)
             plan = jax.lax.map(
                 lambda x, side=side, read=read: tree.sides[side].plan(read(x)), archive.policies
             )
             plans.append(jnp.where(archive.filled[:, None], plan, 0.0))
             filled.append(archive.filled)
-        if self._mixes:
+        if _mixes(league):
             _, least = least_exploitable.search(tree, plans, filled[: league.sides], _TURNS)
             return jnp.full(league.population, least)
         gains = jnp.maximum(jax.lax.map(tree.gain, plans), 0)

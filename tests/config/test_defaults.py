@@ -161,7 +161,8 @@ def test_a_preset_means_the_same_on_another_game(env, learner):
 
 
 def test_a_default_network_that_cannot_read_the_game_gives_way():
-    assert configure("rooms", env=KuhnPoker).learner == configure(env=KuhnPoker).learner
+    usual = configure(env=KuhnPoker, learner="ppo")
+    assert configure("rooms", env=KuhnPoker).learner == usual.learner
     built = configure("rooms", env=Duel).learner.built
     assert (built.network, built.learning_rate) == (PPO.network, 5e-3)
 
@@ -221,6 +222,6 @@ def test_nor_does_going_on_import_code_that_only_the_older_run_names(tmp_path):
     [("levers", 2, 32), ("levers", 20, 80), ("levers", 2000, 4096), ("kuhn_poker", 20, 32)],
 )
 def test_a_lone_team_keeps_four_snapshots_for_each_member(game, population, snapshots):
-    config = configure(configure(env=game), population=population)
+    config = configure(configure(env=game, learner="ppo"), population=population)
     assert config.league.snapshots == snapshots
     assert configure(config, league={"snapshots": 3}).league.snapshots == 3

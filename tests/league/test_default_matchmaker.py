@@ -1,4 +1,4 @@
-"""The matchmaker of a run that names none."""
+"""The matchmaker of a run that names none, under any learner but `magnetic_ppo`."""
 
 import numpy as np
 import pytest
@@ -11,7 +11,7 @@ from tests.training.playing import play
 
 
 def default():
-    return configure(env=Duel).league.matchmaking.built
+    return configure(env=Duel, learner="ppo").league.matchmaking.built
 
 
 def test_it_is_plain_self_play_until_a_snapshot_does_as_well_as_the_live_members():
@@ -42,7 +42,9 @@ def test_every_member_has_the_games_statistics_in_every_round():
 def test_it_circles_far_less_than_plain_self_play_in_rock_paper_scissors(tmp_path):
     def exploitability(name, league):
         """The most that an answer earns against a snapshot, on average over the later ones."""
-        config = configure(env="games/rock_paper_scissors", seed=[1, 2, 3], league=league)
+        config = configure(
+            env="games/rock_paper_scissors", learner="ppo", seed=[1, 2, 3], league=league
+        )
         runs = train(configure(config, log={"progress": False}), tmp_path / name)
         policies = np.array([run.league()["player_strategies"]["first"][-16:] for run in runs])
         by_seed = (np.roll(policies, 1, -1) - np.roll(policies, -1, -1)).max(-1).mean(-1)

@@ -46,7 +46,10 @@ CASES = {
         PPO(**SIZES, minibatches=ENVS, memory=23, normalise_views=True, normalise_rewards=True),
         STEERING,
     ),
-    "magnetic_ppo": (MagneticPPO(**SIZES, minibatches=ENVS, epochs=2, memory=23), STEERING),
+    "magnetic_ppo": (
+        MagneticPPO(**SIZES, minibatches=ENVS, memory=23, entropy_weight=0.01),
+        STEERING,
+    ),
     "pqn": (PQN(**SIZES, minibatches=TIME, epsilon_steps=70, max_grad_norm=0.1), TEAM),
     "mmd": (MMD(**SIZES, minibatches=ENVS, max_grad_norm=0.1), TEAM),
 }

@@ -49,7 +49,7 @@ def league_run(tmp_path_factory):
 def test_the_page_has_every_part_loads_nothing_and_keeps_text_as_text(league_run, tmp_path):
     page = popmarl.report(league_run, out=tmp_path / "a b/é.html").read_text("utf-8")
     parts = ["Learning curves", "Against fixed opponents", "Ratings", "Win rates", "PBT lineage"]
-    assert headings(page)[:6] == [*parts, "Members"]
+    assert headings(page)[:7] == ["Exploitability", *parts, "Members"]
     loaded = set(re.findall(r'(?:src|href)="([^";]*)', page))
     assert loaded == {"data:image/svg+xml", "data:text/csv"}
     assert page.count(">CSV</a>") == page.count("<figure>") + page.count("<table")

@@ -51,7 +51,7 @@ class Cues:
 
 def seconds(request: dict[str, Any]) -> float:
     config = popmarl.configure(
-        env=Cues(request["teams"]), devices=1, pbt={"enabled": request["pbt"]}
+        env=Cues(request["teams"]), learner="ppo", devices=1, pbt={"enabled": request["pbt"]}
     )
     began, program = time.process_time(), Program(make_rounds(make_plan(config)))
     init = program.trace_init()

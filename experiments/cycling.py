@@ -16,7 +16,7 @@ base = popmarl.configure(
     env="games/rock_paper_scissors",
     seed=1,
     population=1,
-    learner={"entropy_weight": 0.05, "entropy_schedule": "constant"},
+    learner={"name": "ppo", "entropy_weight": 0.05, "entropy_schedule": "constant"},
     league={"groups": 64, "panel_every": 0, "evaluation_games": 1024},
     log={"progress": False},
 )

@@ -103,6 +103,8 @@ PAIRS = [
     ("jaxmarl/HeuristicEnemySMAX", SMALL_PPO, {}),
     ("jaxmarl/overcooked", SMALL | {"name": "actor_critic"}, {}),
     (Duel, SMALL_PPO, {"league": {"matchmaking": "alphastar"}, "population": 4}),
+    (Tug, SMALL_PPO | {"name": "magnetic_ppo"}, {}),
+    ("openspiel/kuhn_poker", SMALL_PPO, {"league": {"matchmaking": "psro"}}),
     (Relay, OFF_POLICY | {"name": "dqn", "n_step": 2}, {}),
     (Tug, OFF_POLICY | {"name": "sac"}, {"teams": {"left": {"frozen": True}}}),
 ]

@@ -23,7 +23,7 @@ from tests.toys import Signals
 KEY, ACTIONS = jax.random.key(0), MultiDiscrete([3, 2])
 TEAM = Signals().teams[0]
 SMALL = {"num_envs": 16, "rollout_length": 6, "minibatches": 2, "learning_rate": 0.01}
-EXPLORING = SMALL | {"normalise_views": True, "entropy_weight": 0.2, "epochs": 2}
+EXPLORING = SMALL | {"name": "ppo", "normalise_views": True, "entropy_weight": 0.2, "epochs": 2}
 ONE_LEARNS = EXPLORING | {"learning_rate": [0.0, 0.008], "schedule": "linear"}
 LEAGUE = {"snapshots": 3, "snapshot_every": 960, "panel_every": 2880, "evaluation_games": 8}
 

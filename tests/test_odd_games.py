@@ -20,7 +20,7 @@ from tests.toys import Ticker
 KEY = jax.random.key(0)
 RED, BLUE = "red.team/1", "blue: 2"
 SMALL = {"num_envs": 4, "rollout_length": 3, "network": {"hidden": [3]}}
-SMALL_PPO = SMALL | {"epochs": 1, "minibatches": 1}
+SMALL_PPO = SMALL | {"name": "ppo", "epochs": 1, "minibatches": 1}
 QUIET = {"devices": 1, "log": {"progress": False}}
 
 

@@ -227,14 +227,14 @@ class Habit:
         return state._replace(action=(state.action + self.drift) % team.actions.size), {}
 
 
-SMALL_PPO = {"num_envs": 8, "rollout_length": 5, "epochs": 1, "minibatches": 2}
+SMALL_PPO = {"name": "ppo", "num_envs": 8, "rollout_length": 5, "epochs": 1, "minibatches": 2}
 SMALL_PPO["network"] = {"hidden": [13]}
 
 
 def duel(**overrides):
     """Settings for a PPO league on `Duel`, in rounds of 40 steps."""
     league = {"snapshots": 3, "snapshot_every": 80, "panel_every": 0}
-    base = configure(env=Duel, learner={"name": "ppo"} | SMALL_PPO, league=league)
+    base = configure(env=Duel, learner=SMALL_PPO, league=league)
     return configure(base, **overrides)
 
 

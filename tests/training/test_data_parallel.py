@@ -112,6 +112,14 @@ def test_so_they_do_in_a_league_with_pbt_whose_members_are_spread_and_padded(tun
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("tuning", ["cpu", "gpu"])
+def test_so_they_do_under_the_competitive_defaults_with_memory_and_continuous_actions(tuning):
+    learner = SMALL_PPO | {"name": "magnetic_ppo", "memory": 3}
+    league = {"matchmaking": {"exploiter_rounds": 2}, "snapshots": 4, "panel_every": 80}
+    split_and_whole(configure(env=Tug, learner=learner, league=league, devices=4, tuning=tuning))
+
+
+@pytest.mark.slow
 def test_so_they_do_for_twin_teams_and_a_script_on_four_devices_each():
     env = {"size": 5, "preparation_steps": 2, "seeking_steps": 3}
     league = LEAGUE | {"fixed": ["scripted"], "panel_every": 80}

@@ -95,7 +95,9 @@ def test_stacked_and_symmetric_games_keep_their_promises_but_for_who_waits(game)
 @pytest.mark.promise
 def test_the_program_of_eight_alike_teams_is_under_twice_that_of_two():
     def operations(teams):
-        config = configure(env=Handicaps((1,) * teams), devices=1, pbt={"enabled": True})
+        config = configure(
+            env=Handicaps((1,) * teams), learner="ppo", devices=1, pbt={"enabled": True}
+        )
         return lowered(config).as_text().count("stablehlo.")
 
     assert operations(8) < 2 * operations(2)

@@ -23,6 +23,7 @@ from popmarl.learners.protocol import Learner
 LEARNER = label(MagneticPPO)
 _POPULATION = 4
 _SOLVED_SNAPSHOTS = 64  # an exact search makes use of them all, and plays no games
+_MAINS_SHARE = 0.85  # of the snapshots, beside the first and the exploiters'
 _ONE_EXPLOITER_IN = 8  # members, but one already in the default population
 
 
@@ -68,6 +69,14 @@ def mains_among(population: int, env: Env) -> int:
     if isinstance(env, Solvable) or game_type_of(env) != "competitive" or population < _POPULATION:
         return population
     return population - max(population // _ONE_EXPLOITER_IN, 1)
+
+
+def snapshots_of_each(config: Config) -> int | None:
+    """Under `twins`, so few that none is evicted, since an even mixture needs every member's."""
+    twins = config.league.matchmaking.built
+    if not isinstance(twins, Twins) or isinstance(config.env.built, Solvable):
+        return None
+    return max(int(_MAINS_SHARE * config.league.snapshots) // (twins.mains or config.population), 1)
 
 
 def _any_frozen(teams: object) -> bool:

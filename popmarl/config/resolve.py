@@ -174,6 +174,8 @@ def _with_intervals(config: Config) -> Config:
         snapshot_every = spaced(_SNAPSHOTS_PER_SLOT * league.snapshots)
         if config.partners:
             groups = max(groups, math.gcd(_PARTNER_GROUPS, sizes[0] // groups))
+    elif times := competitive.snapshots_of_each(config):
+        snapshot_every = Derived(max(rounds // times, 1) * steps)
     league = replace(
         league,
         groups=league.groups or Derived(groups),

@@ -8,7 +8,8 @@ So the weights w maximise
     min  Σ w(player) win rate(player, opponent)  +  τ H(w),
   opponent
 
-where H is the entropy, and τ is the standard error of a win rate.
+where H is the entropy, and τ is three standard errors of a win rate. So only a clear weakness
+costs a player its weight.
 """
 
 from collections.abc import Sequence
@@ -16,6 +17,7 @@ from collections.abc import Sequence
 import numpy as np
 
 _TURNS = 2000
+_ERRORS = 3
 _LEAST_ERROR = 1e-3  # of a win rate, where every episode has gone the same way
 
 
@@ -28,7 +30,7 @@ def weights_against(outcomes: Sequence[np.ndarray]) -> np.ndarray:
     error = max(sum(np.sqrt(x.var(-1).mean() / x.shape[-1]) for x in outcomes), _LEAST_ERROR)
     earned = sum(table.mean(-1) for table in tables)
     for turn in range(_TURNS):
-        weights = np.exp((earned - np.max(earned)) / error)
+        weights = np.exp((earned - np.max(earned)) / (_ERRORS * error))
         worst = sum(table[:, (weights @ table).argmin()] for table in tables)
         earned = earned + (worst - earned) * 2 / (turn + 2)
     return np.asarray(weights / weights.sum())

@@ -60,6 +60,11 @@ def test_exploiters_follow_the_population_and_a_solved_game_needs_none(populatio
     assert (built(Duel).mains, built("games/matrix").mains) == (mains, population)
 
 
+def test_no_main_members_snapshot_need_be_evicted():
+    config = configure(env=Duel)
+    assert 24 <= 3 * ((config.steps + 4096) // config.league.snapshot_every) <= 32 - 1 - 4
+
+
 def test_the_stored_settings_give_the_same_run(tmp_path):
     config = configure(env="openspiel/kuhn_poker(players=3)", steps=409_600)
     (tmp_path / "config.toml").write_text(config.to_toml())

@@ -1,5 +1,6 @@
 """The learner and the league of a competitive game for which nothing has been tuned."""
 
+import itertools
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -24,26 +25,25 @@ LEARNER = label(MagneticPPO)
 _POPULATION = 4
 _SOLVED_SNAPSHOTS = 64  # an exact search makes use of them all, and plays no games
 _MAINS_SHARE = 0.85  # of the snapshots, beside the first and the exploiters'
-_ONE_EXPLOITER_IN = 8  # members, but one already in the default population
 
 
 def chooses_learner(
     env: Component, layers: Iterable[Mapping[str, Any]], teams: object, stored: StoredLearner | None
 ) -> bool:
-    """Unless one is named, a team is frozen, or some start from another learner's weights."""
-    if env.preset or any("name" in overlay({}, x).get("learner", {}) for x in layers):
-        return False
-    is_tuned = pair_defaults(game_of(env.built) or "", "ppo") and not isinstance(
-        env.built, Solvable
-    )
-    if is_tuned or game_type_of(env.built) != "competitive" or _any_frozen(teams):
-        return False
+    """Unless one is named. Teams that start from trained weights keep the learner of those."""
     names = [team.name for team in env.built.teams]
-    starts = ((x, own.get("init_from")) for x, own in _tables(teams).items() if x in names)
-    sources = (
-        stored and stored(str(getattr(who, "path", who)), x, env) for x, who in starts if who
-    )
-    return all(source and source["name"] == LEARNER for source in sources)
+    learning = {x: own for x, own in _tables(teams).items() if x in names and not own.get("frozen")}
+    tables = (*(overlay({}, layer) for layer in layers), *learning.values())
+    if env.preset or any("name" in table.get("learner", {}) for table in tables):
+        return False
+    starts = {
+        x: getattr(who, "path", who) for x in learning if (who := learning[x].get("init_from"))
+    }
+    sources = [found for x in starts if stored and (found := stored(str(starts[x]), x, env))]
+    if sources:
+        return all(source["name"] == LEARNER for source in sources)
+    is_tuned = pair_defaults(game_of(env.built) or "", "ppo") and not _is_solved(env.built)
+    return game_type_of(env.built) == "competitive" and not (is_tuned or _any_frozen(teams))
 
 
 def chooses_league(env: Env, learner: Learner, matchmaking: Table, teams: object) -> bool:
@@ -52,31 +52,38 @@ def chooses_league(env: Env, learner: Learner, matchmaking: Table, teams: object
     return is_open and isinstance(learner, MagneticPPO) and game_type_of(env) == "competitive"
 
 
+def roles_of_twins(env: Env, learners: Iterable[Learner]) -> Table:
+    """A solved game needs no exploiters, and in a sweep every member must try its own values."""
+    specs = (spec for learner in learners for spec in learner.hyperparameters.values())
+    sweeps = any(isinstance(x, Sequence) or (isinstance(x, Mapping) and "grid" in x) for x in specs)
+    if sweeps or _is_solved(env) or game_type_of(env) != "competitive":
+        return {"roles": ["main"]}
+    return {}
+
+
 def with_sizes_for_twins(config: Config, given: Collection[str]) -> Config:
     """A list of hyperparameters has one for each member."""
     if "population" not in given:
         specs = (spec for x in learners(config).values() for spec in x.hyperparameters.values())
         listed = (len(spec) for spec in specs if isinstance(spec, Sequence))
-        config = replace(config, population=next(listed, _POPULATION))
-    if "snapshots" not in given and isinstance(config.env.built, Solvable):
+        config = replace(config, population=Derived(next(listed, _POPULATION)))
+    if "snapshots" not in given and _is_solved(config.env.built):
         league = replace(config.league, snapshots=Derived(_SOLVED_SNAPSHOTS))
         config = replace(config, league=league)
     return config
 
 
-def mains_among(population: int, env: Env) -> int:
-    """A solved game has exact best responses, and so needs no exploiters."""
-    if isinstance(env, Solvable) or game_type_of(env) != "competitive" or population < _POPULATION:
-        return population
-    return population - max(population // _ONE_EXPLOITER_IN, 1)
-
-
 def snapshots_of_each(config: Config) -> int | None:
     """Under `twins`, so few that none is evicted, since an even mixture needs every member's."""
     twins = config.league.matchmaking.built
-    if not isinstance(twins, Twins) or isinstance(config.env.built, Solvable):
+    if not isinstance(twins, Twins) or _is_solved(config.env.built):
         return None
-    return max(int(_MAINS_SHARE * config.league.snapshots) // (twins.mains or config.population), 1)
+    roles = itertools.islice(itertools.cycle(twins.roles), config.population)
+    return max(int(_MAINS_SHARE * config.league.snapshots) // list(roles).count("main"), 1)
+
+
+def _is_solved(env: Env) -> bool:
+    return isinstance(env, Solvable)
 
 
 def _any_frozen(teams: object) -> bool:

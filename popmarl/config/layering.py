@@ -16,6 +16,7 @@ from popmarl.core.errors import UserError
 from popmarl.core.field_types import Spelled, Table
 from popmarl.core.hyperparameters import FORMS
 from popmarl.envs.unused_options import changed_options
+from popmarl.league.twins import Twins
 from popmarl.training.acting import is_trained
 
 DEFAULT_MATCHMAKER = "pfsp"
@@ -66,6 +67,10 @@ def heritage_among(code: Mapping[str, object]) -> Heritage:
         if not inspect.isclass(new):
             return ()
         old = ({label(x): x for x in new.__mro__} | known).get(label(was), was)
+        if inspect.isclass(old) and base_class(new) is new and issubclass(new, old):
+            return table.keys()  # a built-in variant takes all of its parent's options
+        if new is Twins and "name" not in table:  # which may have been the default all along
+            return subclasses.parameters_of(Twins).keys()
         if not (inspect.isclass(old) and base_class(new) and base_class(new) is base_class(old)):
             return ()
         parent = next(x for x in new.__mro__ if x in old.__mro__ and base_class(x))

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -81,12 +81,22 @@ def resolve(
     length = validated(_Length, {key: table.get(key) for key in ("steps", "horizon")}, "")
     horizon = length.horizon or length.steps  # the default steps are enough for every default
     if competitive.chooses_learner(env, layers[1:], table["teams"], stored_learner):
-        table["learner"]["name"] = competitive.LEARNER
-    learner = build_learner(env, table["learner"], "learner", horizon)
-    in_twins = competitive.chooses_league(env.built, learner.built, matchmaking, table["teams"])
-    unnamed = {"name": components.label(Twins)} if in_twins else _MATCHMAKER
-    league["matchmaking"] = _build_matchmaker(matchmaking, unnamed)
+        named = table["learner"] | {"name": competitive.LEARNER}
+        learner = build_learner(env, named, "learner", horizon)
+        # A changed copy of these settings chooses anew.
+        learner = replace(learner, given={k: x for k, x in learner.given.items() if k != "name"})  # type: ignore[union-attr]
+    else:
+        learner = build_learner(env, table["learner"], "learner", horizon)
     teams = build_teams(env, learner, table["teams"], stored_learner, horizon, heritage)
+    in_twins = competitive.chooses_league(env.built, learner.built, matchmaking, table["teams"])
+    everyone = [learner.built, *(team.learner.built for team in teams.values() if team.learner)]
+    build_matchmaker = functools.partial(
+        _build_matchmaker,
+        matchmaking,
+        {"name": components.label(Twins)} if in_twins else _MATCHMAKER,
+        competitive.roles_of_twins(env.built, everyone),
+    )
+    league["matchmaking"] = build_matchmaker()
     if env.built.one_population and not teams.keys() - {env.built.teams[0].name}:
         league.setdefault("symmetric", True)
     built = {"env": env, "learner": learner, "teams": teams, "league": league}
@@ -102,7 +112,7 @@ def resolve(
     if "snapshots" not in league and len(env.built.teams) == 1:
         snapshots = Derived(_lone_teams_snapshots(config))
         config = replace(config, league=replace(config.league, snapshots=snapshots))
-    config = _with_intervals(_with_fitted_matchmaker(config, matchmaking, unnamed))
+    config = _with_intervals(config, build_matchmaker)
     check_together(config)
     return config
 
@@ -121,29 +131,19 @@ def _set_up_jax(table: Table, join: bool) -> None:
 
 
 def _build_matchmaker(
-    table: Table, unnamed: Table, rounds: int | None = None, **fitted: int
+    table: Table, unnamed: Table, for_twins: Table, rounds: int | None = None
 ) -> Component:
     """A named matchmaker has its own defaults, and not those of the `unnamed` one."""
-    key, chosen = "league.matchmaking", fitted | (table if "name" in table else unnamed | table)
+    key, chosen = "league.matchmaking", table if "name" in table else unnamed | table
     kind = components.factory_of(MATCHMAKERS, chosen["name"], key)
     defaults = {} if components.STORED in table else inherited_defaults(kind)
+    if "roles" in defaults and issubclass(kind, Twins):
+        chosen = for_twins | chosen
     if "min_rounds" in table and not isinstance(table["min_rounds"], AtMost):
         rounds = None  # a shortened `max_rounds` might fall below it
     chosen = chosen | shortened(defaults, table, rounds)
     built = with_derived(components.build(MATCHMAKERS, chosen, key), chosen)
     return replace(built, given=built.given if components.STORED in table else table)
-
-
-def _with_fitted_matchmaker(config: Config, table: Table, unnamed: Table) -> Config:
-    """Some of its defaults follow from the run's length, or from the size of its population."""
-    first, fitted = config.league.matchmaking, {}
-    if isinstance(first.built, Twins) and first.built.mains is None and "mains" in first.options:
-        fitted["mains"] = competitive.mains_among(config.population, config.env.built)
-    if not (fitted or any(isinstance(x, Shortened) for x in first.options.values())):
-        return config
-    rounds = rounds_in(config, config.horizon or config.steps)
-    built = _build_matchmaker(table, unnamed, rounds, **fitted)
-    return replace(config, league=replace(config.league, matchmaking=built))
 
 
 def _default_steps(config: Config) -> int:
@@ -158,7 +158,7 @@ def _lone_teams_snapshots(config: Config) -> int:
     return min(max(config.league.snapshots, _SNAPSHOTS_PER_MEMBER * config.population), MAX_SLOTS)
 
 
-def _with_intervals(config: Config) -> Config:
+def _with_intervals(config: Config, build_matchmaker: Callable[[int], Component]) -> Config:
     """Fix what the user left open, so that a longer or resumed run keeps the same rhythm."""
     league, pbt, log, steps = config.league, config.pbt, config.log, round_steps(config)
 
@@ -167,6 +167,8 @@ def _with_intervals(config: Config) -> Config:
 
     horizon, shaping = config.horizon or Derived(config.steps), config.shaping_steps
     rounds = rounds_in(config, horizon)
+    if any(isinstance(x, Shortened) for x in league.matchmaking.options.values()):
+        league = replace(league, matchmaking=build_matchmaker(rounds))
     sizes = [learner.num_envs for learner in learners(config).values()]
     apart = _SNAPSHOT_ROUNDS if rounds >= _SNAPSHOT_ROUNDS else -(-rounds // 2)
     snapshot_every, groups = Derived(apart * steps), math.gcd(_GROUPS, *sizes)

@@ -9,13 +9,18 @@ they earn is a lower bound on exploitability, and the mixture is chosen to withs
 """
 
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import jax.numpy as jnp
 from jax import Array
 
+from popmarl.core.errors import UserError
 from popmarl.core.experience import PyTree
 from popmarl.core.field_types import Count
 from popmarl.league.matchmaking import Candidates, Matchmaker
+
+_Role: TypeAlias = Literal["main", "exploiter"]
+_FOUR: tuple[_Role, ...] = ("main",) * 4
 
 
 @dataclass(frozen=True)
@@ -24,8 +29,13 @@ class Twins(Matchmaker):
 
     result = "mixture"
 
-    mains: Count | None = None  # the first members. Any others are exploiters.
+    # By member, and repeated as needed. One in eight is an exploiter, and the first is the fourth.
+    roles: tuple[_Role, ...] = (*_FOUR[:3], "exploiter", *_FOUR)
     exploiter_rounds: Count = 1000  # until one is archived, and starts again
+
+    def __post_init__(self) -> None:
+        if self.roles[:1] != ("main",):
+            raise UserError('Every team needs a main member. Start roles with "main".')
 
     @property
     def response_rounds(self) -> int:  # type: ignore[override]
@@ -42,4 +52,4 @@ class Twins(Matchmaker):
         return jnp.where(is_main, due, rounds >= self.exploiter_rounds), ~is_main
 
     def is_ranked(self, member: Array) -> Array:
-        return jnp.asarray(self.mains is None or member < self.mains)
+        return jnp.array([role == "main" for role in self.roles])[member % len(self.roles)]

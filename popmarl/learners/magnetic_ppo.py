@@ -122,7 +122,7 @@ class MagneticPPO(PPO):
         state, diagnostics = super().update(team, state, trajectory, hyper, clock, key)
         actor, error = state.weights.params["actor"], diagnostics["value_loss"]
         # In a short run the magnet must be quicker, or it would hold the policy near its start.
-        share_of_run = clock.progress * self.num_envs * self.rollout_length / clock.steps
+        share_of_run = clock.progress / jnp.maximum(state.updates, 1)
         rate = jnp.clip(share_of_run / _LONGEST_LAG, hyper["magnet_rate"], 1)
         state = state._replace(
             magnet=optax.incremental_update(actor, state.magnet, rate),

@@ -27,7 +27,15 @@ _STAY = (  # their defaults depend on the steps that a run began with, or on fil
     *(*INTERVALS, "league.snapshot_every", "log.project", "*.mixture", "*.mask_entities"),
     *(f"*.{key}" for key in SHARES),
 )
-_OF_A_RELEASE = ("steps", *HORIZONS, "env.*", "*learner.*", "league.*", "curriculum.*")
+_OF_A_RELEASE = (
+    "steps",
+    "population",
+    *HORIZONS,
+    "env.*",
+    "*learner.*",
+    "league.*",
+    "curriculum.*",
+)
 
 
 def with_overrides(folder: Folder, config: Config, overrides: Mapping[str, Any]) -> Config:

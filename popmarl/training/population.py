@@ -9,7 +9,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from popmarl.arrays import data_parallel, loops
 from popmarl.arrays.batching import is_large, map_all, map_batches
@@ -209,12 +208,13 @@ class Population(Roster):
 
     @in_32_bits
     def _clocks(self, state: LeagueState, now: Array, place: Array, number: Array) -> Clock:
-        """The time at each of a round's updates. A best response may have a clock of its own."""
+        """The time at each of a round's updates. A best response may have its own progress."""
         league, each = self.rollout.league, float(self.rollout.num_envs * self.rollout.length)
-        horizon: ArrayLike = float(self.horizon)
+        numbers = jnp.arange(1.0, self.updates + 1)
+        updates = now.astype(jnp.float32) * self.updates + numbers
+        progress = (updates - 1) * each / float(self.horizon)
         if (rounds := league.matchmaker.response_rounds) and league.responding.any():
-            responds, side = jnp.asarray(league.responding)[number], jnp.array(self.sides)[place]
-            now -= responds * state.last_snapshot[side, number]
-            horizon = jnp.where(responds, rounds * self.updates * each, horizon)
-        updates = now.astype(jnp.float32) * self.updates + jnp.arange(1.0, self.updates + 1)
-        return Clock(updates * each, jnp.minimum((updates - 1) * each / horizon, 1.0))
+            waited = now - state.last_snapshot[jnp.array(self.sides)[place], number]
+            own = (waited + (numbers - 1) / self.updates) / rounds
+            progress = jnp.where(jnp.asarray(league.responding)[number], own, progress)
+        return Clock(updates * each, jnp.minimum(progress, 1.0))

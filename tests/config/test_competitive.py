@@ -3,6 +3,8 @@
 import pytest
 
 from popmarl import configure
+from popmarl.config.plan import make_plan
+from popmarl.league.twins import Twins
 from tests.toys import Duel, Ticker, Tug
 
 NEW, OLD = ("magnetic_ppo", "twins", 4), ("ppo", "pfsp", 2)
@@ -28,7 +30,8 @@ def chosen(config):
         ({"env": "hide_and_seek", "learner": "magnetic_ppo"}, NEW),
         ({"env": Duel, "league.matchmaking": "nash"}, ("magnetic_ppo", "nash", 2)),
         ({"env": Duel, "league.matchmaking.power": 4}, ("magnetic_ppo", "pfsp", 2)),
-        ({"env": Duel, "league.matchmaking.mains": 2}, NEW),
+        ({"env": Duel, "league.matchmaking.exploiter_rounds": 2}, NEW),
+        ({"env": Duel, "teams.left.learner": "dqn"}, OLD),
     ],
 )
 def test_a_competitive_game_gets_them_unless_it_is_tuned_or_others_are_named(settings, expected):
@@ -52,12 +55,47 @@ def test_in_a_tuned_game_it_starts_from_what_suits_ppo():
     assert magnetic.learner.built.rollout_length == plain.learner.built.rollout_length != 16
 
 
-@pytest.mark.parametrize(("population", "mains"), [(1, 1), (3, 3), (4, 3), (8, 7), (32, 28)])
-def test_exploiters_follow_the_population_and_a_solved_game_needs_none(population, mains):
-    def built(env):
-        return configure(configure(env=env), population=population).league.matchmaking.built
+def exploiters(config):
+    return [number for number, is_main in enumerate(make_plan(config).ranked) if not is_main]
 
-    assert (built(Duel).mains, built("games/matrix").mains) == (mains, population)
+
+def test_one_member_in_eight_is_an_exploiter_also_in_a_larger_copy_of_a_stored_run(tmp_path):
+    (tmp_path / "config.toml").write_text(configure(env=Duel).to_toml())
+    assert exploiters(configure(tmp_path / "config.toml")) == [3]
+    assert exploiters(configure(tmp_path / "config.toml", population=16)) == [3, 11]
+
+
+class Mine(Twins):
+    pass
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"env": "games/matrix"},
+        {"env": "games/matrix", "league.matchmaking": Mine},
+        {"env": Duel, "learner.clip": [0.1, 0.2, 0.3, 0.4]},
+        {"env": Duel, "teams.left.learner.clip": {"grid": [0.1, 0.2]}},
+    ],
+)
+def test_a_solved_game_and_a_sweep_have_no_exploiters(settings):
+    config = configure(**settings)
+    assert (config.population, exploiters(config)) == (4, [])
+
+
+def test_a_changed_copy_chooses_anew():
+    config = configure(env=Duel, learner={"clip": 0.1})
+    assert chosen(configure(config, learner="ppo")) == OLD
+    assert chosen(configure(config, env=Ticker)) == OLD
+    assert configure(config, learner={"clip": [0.1, 0.2]}).population == 2
+    assert configure(config) == config
+
+
+def test_naming_the_defaults_keeps_the_options_that_a_file_has_set(tmp_path):
+    (tmp_path / "a.toml").write_text("learner.clip = 0.1\nleague.matchmaking.exploiter_rounds = 7")
+    named = {"learner": "magnetic_ppo", "league.matchmaking": "twins"}
+    config = configure(tmp_path / "a.toml", env=Duel, **named)
+    assert (config.learner.built.clip, config.league.matchmaking.built.exploiter_rounds) == (0.1, 7)
 
 
 def test_no_main_members_snapshot_need_be_evicted():

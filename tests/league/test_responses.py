@@ -18,14 +18,16 @@ from popmarl.matches import guarded
 from tests.league import rounds
 from tests.league.test_matchmaking import assert_draws, standing
 
+ROLES = ("main", "main", "exploiter")
+
 
 def test_a_main_member_meets_only_its_twin():
-    assert_draws(Twins(mains=2), standing(), np.eye(7)[1], member=1)
+    assert_draws(Twins(ROLES), standing(), np.eye(7)[1], member=1)
 
 
 def test_an_exploiter_meets_the_main_members_and_their_snapshots_of_the_last_third():
     """After 40 rounds, those of the rounds 0, 30, 10 and 20, by the members 0, 0, 1 and 0."""
-    assert_draws(Twins(mains=2), standing(), np.array([1, 1, 0, 0, 1, 0, 0]) / 3, member=2)
+    assert_draws(Twins(ROLES), standing(), np.array([1, 1, 0, 0, 1, 0, 0]) / 3, member=2)
 
 
 def played(league, win_rates):
@@ -64,7 +66,7 @@ def test_psro_takes_no_live_opponents():
 
 
 def test_the_main_members_snapshots_do_not_crowd_out_the_exploiters_newest():
-    twins = Twins(mains=2, exploiter_rounds=20)
+    twins = Twins(ROLES, exploiter_rounds=20)
     league = League(twins, 3, snapshots=8, snapshot_rounds=3, groups=1, decay=0.9)
     state, snapshots = played(league, np.full((99, 2), 0.5))
     assert (np.flatnonzero(snapshots.reset[:, 0]) + 1).tolist() == [20, 40, 60, 80]

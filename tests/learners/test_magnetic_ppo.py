@@ -9,7 +9,7 @@ from popmarl.learners import MagneticPPO
 from popmarl.learners.protocol import is_data_parallel
 from popmarl.networks.distributions import Categorical, Gaussian, MultiCategorical, even_play
 from popmarl.networks.torsos import Mlp
-from tests.learners.experience import ENVS, TIME, experience, first_state, flat, updated
+from tests.learners.experience import ENVS, TEAM, TIME, experience, first_state, flat, updated
 
 LEARNER = MagneticPPO(num_envs=ENVS, rollout_length=TIME, minibatches=1, network=Mlp((17,)))
 
@@ -36,7 +36,8 @@ def test_a_batch_of_ties_is_not_blown_up_to_the_usual_spread():
 @pytest.mark.parametrize(("updates", "rate"), [(10_000, 0.25), (28, 0.001)])
 def test_the_magnet_goes_its_share_of_the_way_and_in_a_short_run_more(updates, rate):
     halfway = Clock(jnp.float32(updates / 2 * TIME * ENVS), jnp.float32(0.5))
-    state, _ = updated(LEARNER, experience(LEARNER, 0), clock=halfway, magnet_rate=rate)
+    state = first_state(LEARNER)._replace(updates=jnp.float32(updates / 2))
+    state, _ = updated(LEARNER, experience(LEARNER, 0), TEAM, state, halfway, magnet_rate=rate)
     before, now = flat(first_state(LEARNER).magnet), flat(state.weights.params["actor"])
     assert np.abs(now - before).max() > 1e-3
     np.testing.assert_allclose(flat(state.magnet), 0.75 * before + 0.25 * now, atol=1e-6)

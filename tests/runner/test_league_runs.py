@@ -100,7 +100,9 @@ def test_the_command_prints_the_json_of_the_api_or_tables(command, kuhn_run, rat
     assert list(rated["strategies"]["first"]) == ["0", "0pb", "1", "1pb", "2", "2pb"]
     assert list(rated["strategies"]["second"]) == ["0b", "0p", "1b", "1p", "2b", "2p"]
     table, (first, second) = np.array(rated["win_rates"]), rated["mixture"].values()
-    assert (table @ second).max() - (first @ table).min() < 1e-5
+    # No player of the table gains more than a best response would. A win is worth 4.
+    assert 4 * ((table @ second).max() - (first @ table).min()) <= rated["nash_conv"] + 1e-5
+    assert rated["nash_conv"] <= min(rated["members_nash_conv"])
     assert rated["value"] == pytest.approx(4 * (first @ table @ second) - 2)
 
     out = command("league", kuhn_run.path, "--snapshots", 2)[1]

@@ -61,8 +61,8 @@ def exploiters(config):
 
 def test_one_member_in_eight_is_an_exploiter_also_in_a_larger_copy_of_a_stored_run(tmp_path):
     (tmp_path / "config.toml").write_text(configure(env=Duel).to_toml())
-    assert exploiters(configure(tmp_path / "config.toml")) == [3]
-    assert exploiters(configure(tmp_path / "config.toml", population=16)) == [3, 11]
+    assert exploiters(configure(tmp_path / "config.toml", env=Duel)) == [3]
+    assert exploiters(configure(tmp_path / "config.toml", env=Duel, population=16)) == [3, 11]
 
 
 class Mine(Twins):

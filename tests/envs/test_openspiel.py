@@ -111,6 +111,17 @@ def test_teams_are_seats_and_the_type_is_openspiels(name, teams, kind):
     assert ([team.name for team in env.teams], env.game_type) == (teams, kind)
 
 
+def test_an_observation_gets_a_clock():
+    """When both bid nothing, OpenSpiel's tensor stays the same, though the end comes nearer."""
+    name = "oshi_zumo(coins=2,size=1,horizon=3)"
+    env, theirs = ours(name), pyspiel.load_game(name).new_initial_state().observation_tensor(0)
+    key, nothing = jax.random.key(0), {team.name: jnp.zeros(1, int) for team in env.teams}
+    state = env.reset(key)
+    for clock in np.eye(3).tolist():
+        assert env.observe(state)["first"].view[0].tolist() == theirs + clock
+        state = env.step(state, nothing, key).state
+
+
 def test_a_game_keeps_the_contract():
     check_env(ours(SHUFFLED), steps=4)
 

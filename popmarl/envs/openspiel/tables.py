@@ -101,7 +101,8 @@ class _Player:
                 "information states."
             )
         self.situations = Situations(game.num_distinct_actions())
-        self._rows: dict[tuple[str, tuple[int, ...]], int] = {}
+        self._rows: dict[tuple[str, tuple[int, ...], int], int] = {}
+        self._depths = [0]  # by move: how many the player has then made
         self._views: list[np.ndarray] = []
 
     def enter(self, state: Any, node: int, last: int) -> tuple[int, list[tuple[int, int]]]:
@@ -109,21 +110,30 @@ class _Player:
         number = self.number
         name = state.information_state_string(number) if self._is_named else state.history_str()
         legal = () if state.is_terminal() else tuple(state.legal_actions(number))
-        if (row := self._rows.setdefault((name, legal), len(self._rows) + 1)) > len(self._views):
+        row = self._rows.setdefault((name, legal, self._depths[last]), len(self._rows) + 1)
+        if row > len(self._views):
             view = getattr(state, f"{self._tensor}_tensor")(number) if self._tensor else ()
             self._views.append(np.array(view, np.float32))
             self._require_room(len(view) or row)
         if not legal:
             return row, [(-1, last)]  # OpenSpiel's own "no action"
         first = self.situations.enter(name, np.int32(node), last, legal)
+        if first == len(self._depths):
+            self._depths += [self._depths[last] + 1] * len(legal)
         return row, list(zip(legal, itertools.count(first)))
 
     def knowledge(self) -> Knowledge:
-        """Without a tensor, a view has one bit for each row."""
+        """Without a tensor, a view has one bit for each row.
+
+        An observation may not show how near the end is, so it gets a count of the player's moves.
+        """
         views = np.stack(self._views) if self._tensor else np.eye(len(self._rows), dtype=bool)
+        if self._tensor == "observation":
+            depths = np.array([depth for _, _, depth in self._rows])
+            views = np.hstack([views, depths[:, None] == np.arange(depths.max() + 1)])
         views = views.astype(bool) if (views.astype(bool) == views).all() else views
         legal = np.zeros((len(views) + 1, self.situations.actions), bool)
-        for (_, actions), row in self._rows.items():
+        for (_, actions, _), row in self._rows.items():
             legal[row, list(actions)] = True
         return Knowledge(np.pad(views, ((1, 0), (0, 0))), legal)
 

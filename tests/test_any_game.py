@@ -91,7 +91,8 @@ def traced(**settings):
 def test_every_matchmaker_traces_with_pbt_and_a_frozen_team(matchmaker, tuning):
     league = {"matchmaking": matchmaker, "fixed": ["random"]}
     teams = {"blue": {"init_from": "random", "frozen": True}}
-    found = traced(env=Signals, league=league, teams=teams, pbt={"enabled": True}, tuning=tuning)
+    settings = {"league": league, "teams": teams, "population": 2, "tuning": tuning}
+    found = traced(env=Signals, pbt={"enabled": True}, **settings)
     assert (list(found.metrics), found.standings.elo.shape) == (["green", "red"], (3, 2))
 
 

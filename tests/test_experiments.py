@@ -53,6 +53,7 @@ def test_a_second_run_does_only_the_jobs_that_the_first_left(tmp_path):
         pytest.param("six_phases", ["phases.gif", "phases.png"], 8, marks=pytest.mark.slow),
         ("partners", ["cross_play.png"], 25),
         ("rare_levels", [], 3),
+        ("exploitability", ["population.png"], 63),
         pytest.param("rooms_phases", ["rooms_phases.png"], 9, marks=pytest.mark.slow),
         pytest.param("transfer", ["curves.png", "tests.png"], 15, marks=pytest.mark.slow),
         pytest.param("poker", ["leduc.png"], 33, marks=pytest.mark.slow),

@@ -112,6 +112,10 @@ class League:
     def resets_members(self) -> bool:
         return implements(self.matchmaker, Matchmaker.review)
 
+    @property
+    def result_is_mixture(self) -> bool:
+        return self.matchmaker.result == "mixture" and self.competitive
+
     @functools.cached_property
     def responding(self) -> np.ndarray:
         """Which members train as best responses: [member] bool."""

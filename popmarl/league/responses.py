@@ -31,7 +31,7 @@ def trials(league: League, state: LeagueState, now: Array, due: Array, key: Arra
 
     lineups = map_all(of_team, league.side_of, jax.random.split(key, league.teams)).T
     # One that has just started again says nothing, so the last that finished plays too.
-    responses = archives.filled & jax.vmap(jax.vmap(league.matchmaker.responds))(archives.owner)
+    responses = archives.filled & jnp.asarray(league.responding)[archives.owner]
     trained = jnp.pad(now - state.last_snapshot, ((0, 0), (0, league.snapshots)))
     longest = jnp.where(responses & archives.live, trained, -1).argmax(-1)
     born = jnp.where(responses & archives.past, archives.born, 0)

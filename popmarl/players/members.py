@@ -200,8 +200,7 @@ class Members:
 
 def has_mixture(run: Members, team: str) -> bool:
     """Whether that is the team's result."""
-    league = run.plan.league
-    return league.matchmaker.result == MIXTURE and league.competitive and run.plan.learns(team)
+    return run.plan.league.result_is_mixture and run.plan.learns(team)
 
 
 def has_mains(run: Members) -> bool:

@@ -65,10 +65,6 @@ def _probabilities(seat: Seat, params: PyTree, memory: PyTree, seen: Observation
     return jnp.bincount(actions, length=seen.legal.shape[-1]) / len(keys)
 
 
-def _mixes(league: League) -> bool:
-    return league.matchmaker.result == "mixture" and league.competitive
-
-
 def panels_apart(env: Solvable, league: League, panel_steps: int, panels: float) -> int | None:
     """How often a measurement keeps to its share of a run of so many `panels`, if it ever does.
 
@@ -77,7 +73,9 @@ def panels_apart(env: Solvable, league: League, panel_steps: int, panels: float)
     budget = _SHARE * panel_steps
     if budget * panels < _COST_OF_ANY:
         return None  # without writing out the game
-    policies, turns = (league.slots, _TURNS) if _mixes(league) else (league.population,) * 2
+    policies, turns = (
+        (league.slots, _TURNS) if league.result_is_mixture else (league.population,) * 2
+    )
     situations = sum(len(side.after) for side in env.tree.sides)
     cost = _COST_OF_ANY + _OF_A_SITUATION * policies * situations
     cost += _OF_AN_ENDING * turns * len(env.tree.endings.chance)
@@ -98,14 +96,16 @@ class ExactExploitability:
         league, tree, plans, filled = self.league, self.env.tree, [], []
         for side, seat in enumerate(self.seats):
             archive = league.archive(state, side)
-            archive = archive if _mixes(league) else take(archive, slice(league.population))
+            archive = (
+                archive if league.result_is_mixture else take(archive, slice(league.population))
+            )
             read = functools.partial(strategy, self.env, side, seat)
             plan = jax.lax.map(
                 lambda x, side=side, read=read: tree.sides[side].plan(read(x)), archive.policies
             )
             plans.append(jnp.where(archive.filled[:, None], plan, 0.0))
             filled.append(archive.filled)
-        if _mixes(league):
+        if league.result_is_mixture:
             _, least = least_exploitable.search(tree, plans, filled[: league.sides], _TURNS)
             return jnp.full(league.population, least)
         gains = jnp.maximum(jax.lax.map(tree.gain, plans), 0)

@@ -22,6 +22,7 @@ _PUBLIC = {
     "players.who": ["load_policy"],
     "policies.policy": ["Policy"],
     "core.experience": ["Choice", "Clock", "Observation", "Trajectory"],
+    "core.model": ["Model"],
     "league.matchmaking": ["Candidates", "Matchmaker"],
     "learners.protocol": ["Learner"],
     "reports.page": ["report"],

@@ -8,6 +8,7 @@ from popmarl.core.experience import Choice as Choice
 from popmarl.core.experience import Clock as Clock
 from popmarl.core.experience import Observation as Observation
 from popmarl.core.experience import Trajectory as Trajectory
+from popmarl.core.model import Model as Model
 from popmarl.curricula.curriculum import Curriculum as Curriculum
 from popmarl.curricula.curriculum import Levels as Levels
 from popmarl.envs.protocol import Env as Env

@@ -15,6 +15,7 @@ from popmarl.core.field_types import divisors
 T = TypeVar("T")
 
 CPU_ROWS = 512  # enough for a matrix product to reach full speed, few enough to stay in cache
+_CPU_SEARCHES = 128
 _GPU_BYTES = 1 << 32  # enough that launching kernels costs little beside moving them
 _ROW = 1024  # numbers, which one block of a GPU's threads sums
 _LARGE_BYTES = 1 << 22  # of one item's largest array
@@ -40,6 +41,11 @@ def items_at_once(items: PyTree, count: int, rows_each: int, bytes_each: int = 0
     if for_gpu():
         return max(n for n in divisors(count) if n == 1 or n * bytes_each <= _GPU_BYTES)
     return cpu_batch(count, rows_each)
+
+
+def searches_at_once(count: int) -> int:
+    """A batch of searches waits for its deepest, and a CPU's cache must hold all of their trees."""
+    return count if for_gpu() else max(n for n in divisors(count) if n <= _CPU_SEARCHES)
 
 
 def map_batches(

@@ -57,6 +57,10 @@ Greedy = Annotated[
         help="Take the best action, or draw one. By default, the learner's way.",
     ),
 ]
+Simulations = Annotated[
+    int | None,
+    typer.Option(metavar="N", help="Players that can search do so, N times for each move."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Trust = Annotated[
     bool, typer.Option("--trust", help="Import the code that a settings file, run or policy names.")
@@ -141,6 +145,7 @@ def evaluate(
     episodes: Annotated[int | None, typer.Option(help="For each member.  [default: 512]")] = None,
     seed: Seed = 0,
     greedy: Greedy = None,
+    simulations: Simulations = None,
     worst: Annotated[
         float | None,
         typer.Option(metavar="SHARE", help="Also score the worst levels, such as 0.1 of them."),
@@ -152,7 +157,7 @@ def evaluate(
     from popmarl.cli.summary import summary
 
     target, words = _target_and_settings(target, words)
-    options = _play_options(words, policy, against, episodes, seed, greedy, trust)
+    options = _play_options(words, policy, against, episodes, seed, greedy, simulations, trust)
     with contextlib.redirect_stdout(sys.stderr):  # an environment may print
         result = popmarl.evaluate(target, partner=partner, team=team, worst=worst, **options)
     print(json_text(result) if as_json else summary(result, against, partner, worst))
@@ -171,6 +176,7 @@ def watch(
     ] = None,
     seed: Seed = 0,
     greedy: Greedy = None,
+    simulations: Simulations = None,
     out: Annotated[
         Path | None,
         typer.Option(
@@ -189,7 +195,7 @@ def watch(
 ) -> None:
     """Draw some games: as a GIF, a video or a strip of frames."""
     target, words = _target_and_settings(target, words)
-    options = _play_options(words, policy, against, episodes, seed, greedy, trust)
+    options = _play_options(words, policy, against, episodes, seed, greedy, simulations, trust)
     options |= {"partner": partner, "team": team}
     print(popmarl.watch(target, out, size=size, speed=speed, frames=frames, **options))
 
@@ -204,12 +210,17 @@ def play(
     policy: Annotated[str | None, typer.Option(metavar="WHO", help="Your teammates.")] = None,
     against: Annotated[str | None, typer.Option(metavar="WHO", help="The other teams.")] = None,
     seed: Seed = 0,
+    simulations: Annotated[
+        int | None,
+        typer.Option(metavar="N", help="For each move of a player that searches.  [default: 256]"),
+    ] = None,
     trust: Trust = False,
 ) -> None:
-    """Play hide-and-seek with the keyboard."""
+    """Play in the terminal: hide-and-seek, a board game, or any game with discrete actions."""
     target, words = _target_and_settings(target, words)
+    options = _play_options(words, policy, against, None, seed, None, simulations, trust)
     with _interruptible():
-        popmarl.play(target, team, **_play_options(words, policy, against, None, seed, None, trust))
+        popmarl.play(target, team, **options)
 
 
 @app.command()
@@ -223,6 +234,7 @@ def league(
         ),
     ] = None,
     seed: Seed = 0,
+    simulations: Simulations = None,
     as_json: Json = False,
     trust: Trust = False,
 ) -> None:
@@ -231,6 +243,7 @@ def league(
     from popmarl.ratings import ratings
 
     options = {"episodes": episodes, "snapshots": snapshots, "seed": seed, "trust": trust}
+    options["simulations"] = simulations
     with contextlib.redirect_stdout(sys.stderr):
         result = ratings.league(*folders, **{k: v for k, v in options.items() if v is not None})
     print(json_text(result) if as_json else standings(result))
@@ -345,6 +358,7 @@ def _play_options(
     episodes: int | None,
     seed: int,
     greedy: bool | None,
+    simulations: int | None,
     trust: bool,
 ) -> dict[str, Any]:
     env = {}
@@ -353,6 +367,7 @@ def _play_options(
             raise UserError(f"{key} can't be set here. Only env.KEY=VALUE can; see --help.")
         env[key.removeprefix("env.")] = value
     options = {"policy": policy, "against": against, "episodes": episodes, "greedy": greedy}
+    options["simulations"] = simulations
     given = {name: value for name, value in options.items() if value is not None}
     return given | {"env": env, "seed": seed, "trust": trust}
 

@@ -15,7 +15,7 @@ from popmarl.envs.partners import WithPartners
 from popmarl.envs.protocol import Env
 from popmarl.envs.random_side import RandomSide
 from popmarl.league.seats import OpenSeat
-from popmarl.learners.protocol import Learner
+from popmarl.learners.protocol import Learner, uses_model
 from popmarl.learners.transfer import policy_shapes
 from popmarl.runtime import devices
 from popmarl.training.acting import Seat, baseline_player, in_game
@@ -26,6 +26,7 @@ from popmarl.training.population import Population
 from popmarl.training.rollout import Rollout
 from popmarl.training.roster import InitialWeights, Roster
 from popmarl.training.round import Rounds, steps_per_update
+from popmarl.training.searching import SearchRollout
 from popmarl.training.seats import OtherSeat
 from popmarl.training.sharding import Sharding
 from popmarl.training.strategies import ExactExploitability, panels_apart
@@ -133,7 +134,7 @@ def _rollout(plan: Plan, env: Env, sides: tuple[int, ...], learner: Learner) -> 
         player = baseline_player(script, game) if script else players[teams[0]]
         return OtherSeat(by_side, tuple(Seat(env.teams[x], player) for x in teams), league.groups)
 
-    return Rollout(
+    return (SearchRollout if uses_model(learner) else Rollout)(
         env=env,
         seat=Seat(env.teams[sides[0]], learner, greedy=False),
         others=tuple(map(seated, zip(*map(league.seats, sides), strict=True))),

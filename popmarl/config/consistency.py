@@ -21,8 +21,9 @@ from popmarl.core.hyperparameters import bounds, check_population
 from popmarl.core.text_files import as_size
 from popmarl.curricula.buffer import replaying
 from popmarl.curricula.curriculum import Learnability
+from popmarl.envs.model import require_searchable
 from popmarl.envs.protocol import Env
-from popmarl.learners.protocol import Learner, is_data_parallel
+from popmarl.learners.protocol import Learner, is_data_parallel, uses_model
 from popmarl.spaces.joint_actions import MAX_COMBINATIONS
 from popmarl.spaces.teams import Box, Discrete, MultiDiscrete, Team
 from popmarl.training.acting import baseline_player, is_baseline
@@ -35,6 +36,11 @@ _MAX_ROUND_STRETCH = 64  # how much longer than the longest rollout a round may 
 def check_seats(config: Config) -> None:
     """Who plays, and who learns. Intervals can be worked out only after this."""
     env, league = config.env.built, config.league
+    for team, learner in learners(config).items():
+        if uses_model(learner):
+            require_searchable(env, learner_setting(config, team).name, "choose another learner")
+            if league.diversity:
+                raise UserError("league.diversity can't steer a learner that searches. Remove it.")
     if len(env.teams) == 1 and (league.symmetric or league.fixed):
         key = "league.symmetric" if league.symmetric else "league.fixed"
         raise UserError(f"{key} needs a game of two teams or more, and this has one. Remove it.")
@@ -127,7 +133,10 @@ def _require_fit(learner: Component, team: Team) -> None:
         why = ""
         if combinations and Discrete in learner.built.action_spaces:
             why = f", with {combinations:,} combinations. Its limit is {MAX_COMBINATIONS:,}"
-        others = [name for name, made in LEARNERS.built_in.items() if fits(made)]
+        able = {name: made for name, made in LEARNERS.built_in.items() if fits(made)}
+        others = [
+            name for name, made in able.items() if not implements(made, Learner.act_with_model)
+        ]
         raise UserError(
             f"{learner.name} can't play the {kind} actions of the team {team.name!r}{why}. "
             f"Choose a learner that can: {', '.join(others)}."

@@ -30,6 +30,7 @@ from popmarl.envs.pgx_adapter import from_pgx
 from popmarl.envs.protocol import Env
 from popmarl.league.alphastar import AlphaStar
 from popmarl.league.matchmaking import (
+    Itself,
     Latest,
     Matchmaker,
     Nash,
@@ -42,6 +43,7 @@ from popmarl.league.matchmaking import (
 from popmarl.league.psro import Psro
 from popmarl.league.twins import Twins
 from popmarl.learners.actor_critic import ActorCritic
+from popmarl.learners.alphazero import AlphaZero
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
 from popmarl.learners.magnetic_ppo import MagneticPPO
@@ -126,6 +128,7 @@ LEARNERS = Kind(
         "iql": IQL,
         "vdn": VDN,
         "qmix": QMIX,
+        "alphazero": AlphaZero,
     },
 )
 MATCHMAKERS = Kind(
@@ -133,6 +136,7 @@ MATCHMAKERS = Kind(
     Matchmaker,
     {
         "latest": Latest,
+        "itself": Itself,
         "uniform": Uniform,
         "recent": Recent,
         "pfsp": Pfsp,

@@ -28,7 +28,9 @@ from popmarl.core.field_types import Table
 from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
 from popmarl.envs.timing import timing_of
+from popmarl.league.matchmaking import Itself
 from popmarl.league.twins import Twins
+from popmarl.learners.protocol import uses_model
 from popmarl.runtime import cluster, compilation_cache
 from popmarl.runtime.devices import claim_cores, share_gpus
 from popmarl.runtime.sweeps import sweep_run_id
@@ -94,14 +96,15 @@ def resolve(
     teams = build_teams(env, learner, table["teams"], stored_learner, horizon, heritage)
     in_twins = competitive.chooses_league(env.built, learner.built, matchmaking, table["teams"])
     everyone = [learner.built, *(team.learner.built for team in teams.values() if team.learner)]
+    unnamed = {"name": components.label(Twins)} if in_twins else _MATCHMAKER
+    if (searches := uses_model(learner.built)) and not matchmaking:
+        unnamed = {"name": components.label(Itself)}  # no other opponent searches
     build_matchmaker = functools.partial(
-        _build_matchmaker,
-        matchmaking,
-        {"name": components.label(Twins)} if in_twins else _MATCHMAKER,
-        competitive.roles_of_twins(env.built, everyone),
+        _build_matchmaker, matchmaking, unnamed, competitive.roles_of_twins(env.built, everyone)
     )
     league["matchmaking"] = build_matchmaker()
-    if env.built.one_population and not teams.keys() - {env.built.teams[0].name}:
+    one_population = env.built.one_population or (searches and len(env.built.teams) > 1)
+    if one_population and not teams.keys() - {env.built.teams[0].name}:
         league.setdefault("symmetric", True)
     built = {"env": env, "learner": learner, "teams": teams, "league": league}
     built["curriculum"] = components.build(CURRICULA, table["curriculum"], "curriculum")

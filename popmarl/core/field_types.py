@@ -93,6 +93,9 @@ Size: TypeAlias = Annotated[Whole, Field(ge=0, lt=2**31)]
 Seed: TypeAlias = Annotated[Whole, Field(ge=0, lt=2**32)]
 Repeats: TypeAlias = Annotated[Whole, Field(ge=1, le=_MAX_REPEATS)]  # within one update
 Widths: TypeAlias = Annotated[tuple[Count, ...], Field(max_length=_MAX_LAYERS)]
+MAX_SIMULATIONS = 10_000  # of one search, whose time grows with their square
+Simulations: TypeAlias = Annotated[Whole, Field(ge=1, le=MAX_SIMULATIONS)]
+SimulationsOrNone: TypeAlias = Annotated[Whole, Field(ge=0, le=MAX_SIMULATIONS)]
 Lookahead: TypeAlias = Annotated[Whole, Field(ge=1, le=64)]  # each step is compiled apart
 Real: TypeAlias = Annotated[float, Field(allow_inf_nan=False), BeforeValidator(_refuse_booleans)]
 Positive: TypeAlias = Annotated[Real, Field(gt=0)]

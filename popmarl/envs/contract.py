@@ -26,6 +26,8 @@ from popmarl.spaces.teams import (
     Team,
     boxes_of,
     random_action,
+    targets_of,
+    width,
     with_mask,
 )
 
@@ -57,6 +59,16 @@ def check_teams(env: Env) -> None:
             "a view with entities=(start, width) must have one axis, of start and some rows more",
         )
         _require(
+            _targets_fit(team),
+            "a Discrete with targets needs at least as many actions, and a view that lists at "
+            "least as many entities",
+        )
+        _require(
+            all(map(callable, team.symmetries))
+            and (isinstance(team.actions, Discrete) or not team.symmetries),
+            "symmetries must be functions, and are for Discrete actions",
+        )
+        _require(
             _are_actions(team.actions),
             "actions must be a popmarl.Discrete of at least one, a popmarl.MultiDiscrete of such "
             "parts, or a popmarl.Box of float32 or float64 with one axis and finite bounds, "
@@ -84,6 +96,8 @@ def check_play(env: Env, games: int, steps: int, seed: int) -> None:
     played, again = (jax.jit(jax.vmap(lambda key: _play(game, key, steps)))(keys) for _ in range(2))
     last, over, (running, observations, rewards, truncated), final = played
     running, over = np.asarray(running), np.asarray(over)
+    if env.perfect_information:
+        _check_turns(env, running, observations, rewards)
     _check_timing(env, running, over, np.asarray(truncated), observations)
 
     for team in env.teams:
@@ -131,6 +145,20 @@ def check_play(env: Env, games: int, steps: int, seed: int) -> None:
         )
 
 
+def _check_turns(
+    env: Env, running: np.ndarray, observations: dict[str, Observation], rewards: dict[str, Array]
+) -> None:
+    """What a search counts on. All three start with [game, step]."""
+    on_turn = sum(np.asarray(seen.active)[running].sum(-1) for seen in observations.values())
+    _require(np.all(on_turn == 1), "with perfect_information, one agent must be active at a time")
+    if len(rewards) == 2 and game_type_of(env) == "competitive":
+        first, second = (np.asarray(x)[running].sum(-1) for x in rewards.values())
+        _require(
+            np.allclose(first, -second, equal_nan=True),
+            "with perfect_information, one of two rivals must lose what the other wins",
+        )
+
+
 def _check_timing(
     env: Env,
     running: np.ndarray,
@@ -175,6 +203,10 @@ def check_shapes(env: Env) -> None:
         if isinstance(seen, dict) and isinstance(own := seen.get(team.name), Observation):
             seen[team.name] = jax.eval_shape(functools.partial(with_mask, team.actions), own)
     _require_alike("observations", seen, blank)
+    for team in env.teams:
+        own = jax.eval_shape(team.blank_observation)[:2]
+        for symmetry in team.symmetries:
+            _require_alike("a symmetry's results", _traced("a symmetry", symmetry, *own), own)
     actions = jax.eval_shape(functools.partial(_random_actions, env), blank, key)
     step = _traced(
         "step", env.step, state, jax.eval_shape(Conformed(env).as_declared, actions), key
@@ -290,6 +322,15 @@ def _rows_fit(view: Box) -> bool:
     start, width = view.entities if len(view.entities) == 2 else (0, 0)
     listed = view.shape[0] - start if len(view.shape) == 1 else -1
     return start > 0 and width > 0 and listed >= 0 and listed % width == 0
+
+
+def _targets_fit(team: Team) -> bool:
+    if not (targets := targets_of(team.actions)):
+        return True
+    if not (isinstance(view := team.view, Box) and view.entities):
+        return False
+    start, each = view.entities
+    return 0 < targets <= min(width(team.actions), (view.shape[0] - start) // each)
 
 
 def _are_actions(actions: object) -> bool:

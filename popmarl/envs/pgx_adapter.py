@@ -14,15 +14,15 @@ from PIL import Image
 from popmarl.arrays.x64 import in_32_bits
 from popmarl.core.errors import UserError, unknown
 from popmarl.core.experience import Observation, PyTree
-from popmarl.envs import single_agent
+from popmarl.envs import pgx_boards, pgx_text, single_agent
 from popmarl.envs.adapting import conformed
 from popmarl.envs.protocol import ORDINALS, Env, Step, rules_in_32_bits
 from popmarl.envs.timing import Timing
 from popmarl.spaces.teams import Box, Discrete, Team
 
 _MOST_WON = {"backgammon": 3, "kuhn_poker": 2, "leduc_holdem": 13}  # and otherwise 1
-# In these the seat matters, and the view doesn't show it, so one policy can't play every seat well.
-_SEAT_HIDDEN = ("kuhn_poker", "leduc_holdem", "sparrow_mahjong")
+# These hide cards. And the view doesn't show the seat, so one policy can't play every seat well.
+_WITH_CARDS = ("kuhn_poker", "leduc_holdem", "sparrow_mahjong")
 
 _HEIGHT = 360  # of a picture, in pixels
 # The font has no Japanese, so shogi gets Western letters. Some look the same upside down, so the
@@ -70,8 +70,11 @@ class Pgx(Env):
         self._like = jax.eval_shape(lambda: env.step(env.init(key), jnp.int32(0), key))
         seen, actions = self._like.observation, Discrete(self._like.legal_action_mask.size)
         names = ORDINALS[: env.num_players] if env.num_players > 1 else [single_agent.NAME]
-        self.teams = tuple(Team(x, 1, Box(seen.shape, dtype=seen.dtype), actions) for x in names)
-        self.one_population = len(names) > 1 and env.id not in _SEAT_HIDDEN
+        view, turns = Box(seen.shape, dtype=seen.dtype), pgx_boards.symmetries(env.id)
+        self.teams = tuple(Team(x, 1, view, actions, symmetries=turns) for x in names)
+        self.perfect_information = env.id not in _WITH_CARDS
+        self.shipped_pair = env.id if env.id == "connect_four" else None
+        self.one_population = len(names) > 1 and env.id not in _WITH_CARDS
         # pgx's limits on a game's length are rules, which end it.
         self.timing = Timing(time_limit=None, takes_turns=len(names) > 1)
         self.version = int(env.version.removeprefix("v"))
@@ -118,6 +121,14 @@ class Pgx(Env):
             serif_family="DejaVu Sans",  # which also stands in for any family that is missing
         )
         return np.asarray(Image.open(io.BytesIO(png)).convert("RGB"))
+
+    def board_text(self, state: State) -> str:
+        first_moves = bool(state.inner.current_player == state.starter)
+        return pgx_text.board(self._env.id, jax.device_get(state.inner), first_moves)
+
+    def move_name(self, state: State, action: int) -> str:
+        first_moves = bool(state.inner.current_player == state.starter)
+        return pgx_text.move(self._env.id, state.inner, first_moves, action)
 
     def _players(self, state: State) -> dict[str, Array]:
         """pgx's number of the player in each team's seat."""

@@ -76,6 +76,12 @@ class Env:
     one_population: bool = False
     """True if `league.symmetric` should be on unless a run's settings say otherwise."""
 
+    perfect_information: bool = False
+    """True if one agent acts at a time, and the state holds nothing that it may not know.
+
+    Only such a game can be searched. Any chance must come from the key of `step`.
+    """
+
     version: int | None = None
     """Raise it when the rules change. Opening an older run then gives a warning."""
 
@@ -124,8 +130,16 @@ class Env:
         raise NotImplementedError("This game can't be drawn.")
 
     def keyboard_controls(self, team: str) -> Controls:
-        """Without this, the game can't be played by hand."""
-        raise NotImplementedError("This game can't be played by hand.")
+        """How a person plays in real time. Without this, they type each move's name."""
+        raise NotImplementedError("This game has no keys of its own.")
+
+    def board_text(self, state: PyTree) -> str:
+        """What the player on turn may know, for `popmarl play`. By default it shows the view."""
+        raise NotImplementedError("This game has no text of its own.")
+
+    def move_name(self, state: PyTree, action: int) -> str:
+        """What a person types for a legal action of the player on turn. By default its number."""
+        return str(action)
 
     def scripted(self, state: PyTree, key: Array) -> dict[str, Array]:
         """Each team's actions, as the player `scripted` chooses them. By default there is none."""

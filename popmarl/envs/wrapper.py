@@ -8,7 +8,7 @@ from jax import Array
 
 from popmarl.core.errors import UserError
 from popmarl.core.experience import Observation, PyTree
-from popmarl.core.hooks import adapted, warn_of_misspelt
+from popmarl.core.hooks import adapted, implements, warn_of_misspelt
 from popmarl.envs.protocol import Env, Step
 from popmarl.envs.timing import Timing, timing_of
 
@@ -48,6 +48,12 @@ class Wrapper(Env):
     @property
     def timing(self) -> Timing:  # type: ignore[override]
         return timing_of(self.env)
+
+    @property
+    def perfect_information(self) -> bool:  # type: ignore[override]
+        """Other views may hide something, so a subclass that has them must declare this itself."""
+        own_views = implements(self, Wrapper.change_views) or implements(self, Wrapper.observe)
+        return getattr(self.env, "perfect_information", False) and not own_views
 
     def observe(self, state: PyTree) -> dict[str, Observation]:
         return {

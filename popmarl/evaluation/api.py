@@ -15,7 +15,7 @@ from popmarl.config.registry import ENVS
 from popmarl.config.schema import Text
 from popmarl.config.validation import validated
 from popmarl.core.errors import UserError, option, unknown
-from popmarl.core.field_types import Count, Seed, Share
+from popmarl.core.field_types import Count, Seed, Share, SimulationsOrNone
 from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
 from popmarl.envs.unused_options import changed_options
@@ -29,6 +29,7 @@ from popmarl.players.seating import seating
 from popmarl.players.who import Finder, PlayerSpec
 from popmarl.policies import exported
 from popmarl.policies.policy import Lineup, Policy, matchups, standing
+from popmarl.policies.search import Search
 from popmarl.runtime.memory import require_host_room
 from popmarl.storage import files, player_names
 from popmarl.storage.folder import Folder
@@ -46,6 +47,7 @@ class PlayOptions(TypedDict, total=False):
     env: Mapping[str, Any]  # changes to the environment's options
     seed: int
     greedy: bool | None  # None leaves it to the learner
+    simulations: int  # of a search before each move, by the players that have one
     max_steps: int
     trust: bool
 
@@ -70,6 +72,7 @@ class Options:
     env: dict[str, Any] = field(default_factory=dict)
     seed: Seed = 0
     greedy: bool | None = None
+    simulations: SimulationsOrNone = 0
     max_steps: Count = scores.STEP_CAP
     trust: bool = False
 
@@ -92,13 +95,13 @@ def evaluate(
     With `worst`, such as 0.1, it also gives the return on that share of as many levels.
     """
     given = validated(ScoreOptions, {"episodes": episodes, "worst": worst, **options}, "")
-    _, seated, run = _participants(target, given)
+    _, seated, run, search = _participants(target, given)
     how = (given.episodes, given.seed, given.greedy, given.max_steps)
     result = scores.score(seated.env, seated.policy, seated.against, *how)
     for team, figures in result["teams"].items() if run else ():
         assert run
         side = seated.policy[team]
-        if (policy := run.policy(side[0].team.name)) in side:
+        if (policy := search(run.policy(side[0].team.name))) in side:
             earned = figures["members"][side.index(policy)]
         else:  # a mixture meets the opponents that the members met
             own = scores.score(seated.env, {team: [policy]}, seated.against or seated.policy, *how)
@@ -147,7 +150,7 @@ def watch(
     given = validated(Options, {"episodes": episodes, **options}, "")
     look = validated(footage.Look, {"size": size, "speed": speed, "frames": frames}, "")
     footage.require_writable(suffix, look)
-    env, seated, _ = _participants(target, given)
+    env, seated, *_ = _participants(target, given)
     if not implements(env, Env.render):
         raise UserError(
             "This game can't be drawn. Score it with `popmarl eval`, or if it is your own, give it "
@@ -171,17 +174,20 @@ def _episodes(seated: Seating, given: Options) -> Iterator[recording.Episode]:
     return recording.record(env, lineups, given.episodes, given.seed, given.greedy, given.max_steps)
 
 
-def _participants(target: Any, given: Options) -> tuple[Env, Seating, SavedRun | None]:
-    """The game, who plays it, and the run if it is its members who are scored."""
+def _participants(target: Any, given: Options) -> tuple[Env, Seating, SavedRun | None, Search]:
+    """The game, who plays it, the run if it is its members who are scored, and their search."""
     env, own = open_target(target, given.env, find := Finder(given.trust))
     scored = find(own if given.policy is None else given.policy, env)
+    search = Search(env, given.simulations)
 
     def lineup(named: PlayerSpec | None) -> Lineup:
         found = scored if named is given.policy else find(own if named is None else named, env)
-        return found.lineup(env)
+        return search.lineup(found.lineup(env))
 
     seated = seating(env, lineup, given.policy, given.against, given.partner, given.team)
-    return env, seated, None if scored.member else scored.run
+    sides = [*seated.policy.values(), *(seated.against or {}).values()]
+    search.require_possible(sides, min(given.episodes, scores.MAX_BATCH))
+    return env, seated, None if scored.member else scored.run, search
 
 
 def open_target(target: Any, options: Mapping[str, Any], find: Finder) -> tuple[Env, PlayerSpec]:

@@ -130,6 +130,15 @@ class Latest(Matchmaker):
 
 
 @dataclass(frozen=True)
+class Itself(Matchmaker):
+    """Each member plays only its own live copy, or else the other team's member of its number."""
+
+    def weigh(self, state: PyTree, candidates: Candidates) -> tuple[Array, PyTree]:
+        own = candidates.live & (candidates.owner == candidates.member)
+        return own.astype(jnp.float32), state
+
+
+@dataclass(frozen=True)
 class Uniform(Matchmaker):
     """The whole archive alike, live members included: fictitious self-play."""
 

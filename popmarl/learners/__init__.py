@@ -2,6 +2,7 @@
 
 from popmarl.core.hyperparameters import PerMember
 from popmarl.learners.actor_critic import ActorCritic
+from popmarl.learners.alphazero import AlphaZero
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
 from popmarl.learners.magnetic_ppo import MagneticPPO
@@ -26,6 +27,7 @@ __all__ = [
     "SAC",
     "VDN",
     "ActorCritic",
+    "AlphaZero",
     "MagneticPPO",
     "PerMember",
 ]

@@ -9,7 +9,9 @@ from typing import Any, TypeGuard
 from jax import Array
 
 from popmarl.core.experience import Choice, Clock, Observation, PyTree, Trajectory
+from popmarl.core.hooks import implements
 from popmarl.core.hyperparameters import Hyperparameters, HyperSpec, declared
+from popmarl.core.model import Model
 from popmarl.spaces.joint_actions import joint_team
 from popmarl.spaces.teams import Actions, Box, Discrete, MultiDiscrete, Team, View
 
@@ -131,6 +133,25 @@ class Learner(Player):
     ) -> tuple[PyTree, dict[str, Array]]:
         """The new state, and scalar diagnostics, in which NaN stands for no data."""
 
+    def act_with_model(
+        self,
+        team: Team,
+        policy: PyTree,
+        model: Model,
+        state: PyTree,
+        key: Array,
+        greedy: bool,
+        simulations: int | None,
+        /,
+    ) -> Choice:
+        """Look ahead from the state of one game, and choose the action of the player on turn.
+
+        A learner that has this trains with it, for both teams, and `simulations` is then None. Its
+        trajectory holds every step as the player on turn saw it, and a `discount` of -1 says that
+        the turn passed. The game must declare `perfect_information`.
+        """
+        raise NotImplementedError("This learner doesn't use the game's model.")
+
     def value_errors(
         self, team: Team, state: PyTree, trajectory: Trajectory, hyper: Hyperparameters, /
     ) -> Array:
@@ -170,6 +191,10 @@ def is_data_parallel(player: Player) -> TypeGuard[DataParallelLearner]:
         for name, method in vars(owner).items()
         if inspect.isfunction(method) and not name.startswith("__")
     )
+
+
+def uses_model(player: Player) -> TypeGuard[Learner]:
+    return isinstance(player, Learner) and implements(player, Learner.act_with_model)
 
 
 def plays_jointly(player: Player, team: Team) -> bool:

@@ -25,7 +25,7 @@ EPISODES = 512
 STEP_CAP = 100_000  # a good player may never lose, and evaluation must end
 RANKING_CAP = 10_000  # a policy that idles in safety must not hold up a choice among players
 _BYTES_PER_TEAM = 12  # of an episode's member and return, which are held twice as they are joined
-_MAX_BATCH = 1024  # episodes between the same players
+MAX_BATCH = 1024  # episodes between the same players
 _MAX_TABLES, _MAX_GAMES = 256, 16_384  # that a GPU plays at once; a table is one such batch
 
 
@@ -126,7 +126,7 @@ def _play(
 ) -> _Episodes:
     names = [team.name for team in env.teams]
     rivals = max((len(lineup[name]) for name in names if name != subject), default=1)
-    batch = min(-(-episodes // rivals), _MAX_BATCH)
+    batch = min(-(-episodes // rivals), MAX_BATCH)
     match = make_match(env, lineup, greedy)
     total = episodes * len(lineup[subject])
     figures = jax.eval_shape(lambda: match.env.statistics(match.env.reset(jax.random.key(0))))

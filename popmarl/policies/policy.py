@@ -1,6 +1,7 @@
 """Policies that have left training, and the teams that they can play for."""
 
 import functools
+import inspect
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,20 +17,30 @@ from jax.typing import ArrayLike
 from popmarl.arrays.trees import is_key, require_key, stack, take, tile
 from popmarl.arrays.x64 import in_32_bits
 from popmarl.config.layering import overlay_component
+from popmarl.config.validation import validated
 from popmarl.core.errors import UserError
 from popmarl.core.experience import Observation, PyTree
-from popmarl.core.field_types import Table
+from popmarl.core.field_types import Simulations, Table
+from popmarl.core.hooks import adapted
+from popmarl.envs.conformed import wrap_for_training
+from popmarl.envs.model import require_searchable
 from popmarl.envs.protocol import Env
 from popmarl.learners.mixture import Mixed, Mixture
-from popmarl.learners.protocol import Learner, Player, team_for
+from popmarl.learners.protocol import Learner, Player, team_for, uses_model
 from popmarl.networks.torsos import Entity
 from popmarl.policies.observations import as_memory, as_observation, shapes_of
 from popmarl.spaces.teams import Box, Team, View, legal_or_all
 from popmarl.storage import files, policy_file
-from popmarl.training.acting import Script, Seat, baseline_player, in_game
+from popmarl.training.acting import Script, Seat, baseline_player, in_game, searched
 from popmarl.training.chances import chances, gives_chances
 
 Seen: TypeAlias = Observation | ArrayLike | Sequence[Any] | Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class _Search:
+    simulations: Simulations
+    greedy: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,6 +68,21 @@ class Policy:
         seen, how = self._observation(observation), None if greedy is None else bool(greedy)
         acted: tuple[Array, PyTree] = self._compiled["act"](self.params, seen, memory, key, how)
         return acted
+
+    def search(
+        self, env: Any, state: PyTree, key: Array, *, simulations: int = 64, greedy: bool = True
+    ) -> Array:
+        """The action of the team on turn, [agent], after looking ahead from one state of `env`.
+
+        It works under `jit` and `vmap`. Unless it is `greedy`, good moves get a share of the games.
+        """
+        require_key(key)
+        asked = validated(_Search, {"simulations": simulations, "greedy": greedy}, "")
+        compiled = self._compiled
+        if compiled.get("env") is not env:
+            compiled |= {"search": self._search_in(env), "env": env}
+        action: Array = compiled["search"](self.params, state, key, asked)
+        return action
 
     def probabilities(self, observation: Seen, memory: PyTree = None) -> Array:
         """The chance that `act` takes each discrete action, in the layout of `legal`.
@@ -86,6 +112,33 @@ class Policy:
     def __getstate__(self) -> dict[str, Any]:
         """So that it can be sent to another process, also after it has acted."""
         return {name: value for name, value in vars(self).items() if name != "_compiled"}
+
+    def _search_in(self, given: Any) -> Any:
+        if isinstance(given, str) or inspect.isclass(given):
+            raise UserError("search takes the game itself. Make it first, with popmarl.make_env.")
+        env = adapted(Env, given, type(given).__name__)  # type: ignore[type-abstract]
+        if isinstance(self._player, Mixture):
+            raise UserError(
+                "A mixture draws one policy for a whole episode, and search sees only one state. "
+                'Take one member, as in run.policy(team, "best").'
+            )
+        if not uses_model(self._player):
+            raise UserError("This policy's learner can't search. Call act, or train alphazero.")
+        require_searchable(env, "A search", "call act")
+        if fault := misfit(self, env.teams[0]):
+            raise fault
+        search = functools.partial(searched, self._player, self.team)
+        game, shapes = wrap_for_training(env), jax.eval_shape(env.reset, jax.random.key(0))
+
+        def action(params: PyTree, state: PyTree, key: Array, asked: _Search) -> Array:
+            if jax.tree.map(jnp.shape, state) != jax.tree.map(jnp.shape, shapes):
+                raise UserError(
+                    "search takes one state of the game, as its reset and step give it. For a "
+                    "batch of them, use jax.vmap."
+                )
+            return search(params, game, state, key, asked.greedy, asked.simulations).action[None]
+
+        return jax.jit(action, static_argnums=3)
 
     def _observation(self, given: Seen) -> Observation:
         if isinstance(self._player, Script):

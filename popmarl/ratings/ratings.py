@@ -12,7 +12,7 @@ import numpy as np
 from pydantic import Field
 
 from popmarl.config.validation import validated
-from popmarl.core.field_types import Count, Seed, Size
+from popmarl.core.field_types import Count, Seed, SimulationsOrNone, Size
 from popmarl.envs.games.solvable import Solvable
 from popmarl.envs.protocol import game_type_of
 from popmarl.league import elo
@@ -20,8 +20,9 @@ from popmarl.league.alpha_rank import alpha_rank
 from popmarl.league.table import Payoff
 from popmarl.matches.contest import EPISODES, MAX_PLAYERS, Contest, Marks
 from popmarl.matches.results import PairOfTeams, Ratings
-from popmarl.players.members import has_mains, role_of
+from popmarl.players.members import has_mains, lineup_of, role_of
 from popmarl.players.saved_run import SavedRun
+from popmarl.policies.search import Search
 from popmarl.ratings import comparison, cross_play
 from popmarl.ratings.rated_players import RatedPlayer, open_runs, rated_players
 from popmarl.training.acting import BASELINES
@@ -40,6 +41,7 @@ class Options:
     episodes: Annotated[Count, Field(le=4096)] = EPISODES  # for each pair
     seed: Seed = 0
     snapshots: Size | None = None  # the most of each team and run
+    simulations: SimulationsOrNone = 0
     trust: bool = False
 
 
@@ -53,6 +55,9 @@ def league(
     given = validated(Options, options, "")
     runs = open_runs([run, *others], given.trust)
     env, snapshots = runs[0].plan.env, given.snapshots
+    search = Search(env, given.simulations)
+    everyone = (side for run in runs for side in lineup_of(run).values())
+    search.require_possible(everyone, given.episodes)
     if cross_play.applies(env):
         return cross_play.cross_play(runs, snapshots or 0, given.episodes, given.seed)
     if snapshots is None and len(runs) > 1:
@@ -61,7 +66,7 @@ def league(
         snapshots = max(room, 0) // len(runs) if isinstance(env, Solvable) else 0
     teams = [team.name for team in env.teams]
     sides = [rated_players(runs, team, snapshots) for team in teams]
-    policies = [[player.policy for player in side] for side in sides]
+    policies = [[search(player.policy) for player in side] for side in sides]
     symmetric = all(run.plan.league.symmetric for run in runs)
     contest = Contest(env, policies, symmetric, given.episodes, given.seed)
     solved, played, tables = contest.solved, contest.played, contest.win_rates

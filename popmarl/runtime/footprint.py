@@ -53,8 +53,8 @@ def footprint(rounds: Rounds, shapes: State, per_device: int) -> Footprint:
             parts[part] += bytes_of(leaves) // len(members.number) * per_device * seeds
             arrays.setdefault(part, []).extend(leaves)
         if isinstance(population, Population):
-            # Each step leaves a decision and the observation after it.
-            step = bytes_of((members.games.held, members.games.held.observation))
+            # Each step leaves a decision and the observation after it. A search's count as work.
+            step = bytes_of((held := members.games.held, held and held.observation))
             with tracing_for(sharding.machine), split_over(sharding.devices_per_member):
                 at_once = items_at_once(members, per_device, *population.batching_costs)
             at_once *= seeds if sharding.machine.for_gpu else 1

@@ -2,8 +2,8 @@
 
 import functools
 import operator
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import jax
@@ -53,12 +53,20 @@ class Box:
 
 @dataclass(frozen=True)
 class Discrete:
-    """The integers from 0 to `size` - 1."""
+    """The integers from 0 to `size` - 1.
+
+    The last `targets` of them may each aim at an entity: at the view's last rows, in their order.
+    """
 
     size: int
+    targets: int = 0
 
     def __post_init__(self) -> None:
-        _settle(self, "size", operator.index, "a whole number")
+        for name in ("size", "targets"):
+            _settle(self, name, operator.index, "a whole number")
+
+    def __repr__(self) -> str:
+        return f"Discrete(size={self.size}{f', targets={self.targets}' * bool(self.targets)})"
 
 
 @dataclass(frozen=True)
@@ -102,6 +110,8 @@ class Parts(Mapping[str, Any]):
 
 View: TypeAlias = Box | Mapping[str, Any]
 Actions: TypeAlias = Discrete | MultiDiscrete | Box
+Symmetry: TypeAlias = Callable[[PyTree, Array], tuple[PyTree, Array]]
+"""From one agent's view and a number for each action, to both as they are on a turned board."""
 
 
 def by_part(work: Callable[..., Any], space: View, *trees: PyTree) -> Any:
@@ -139,10 +149,12 @@ class Team:
     view: View
     actions: Actions
     critic_view: View | None = None
+    symmetries: Sequence[Symmetry] = field(default=(), compare=False, repr=False, kw_only=True)
 
     def __post_init__(self) -> None:
         _settle(self, "name", str.__str__, "text")  # which gives the value of an enum, too
         _settle(self, "size", operator.index, "a whole number")
+        _settle(self, "symmetries", tuple, "a list of functions")
         for view in ("view", "critic_view"):
             object.__setattr__(self, view, _view(getattr(self, view)))
 
@@ -170,13 +182,13 @@ def _view(given: Any) -> Any:
     return Parts(given) if isinstance(given, Mapping) else given
 
 
-def _settle(space: object, field: str, plain: Any, meaning: str) -> None:
-    given = getattr(space, field)
+def _settle(space: object, name: str, plain: Any, meaning: str) -> None:
+    given = getattr(space, name)
     try:
-        object.__setattr__(space, field, plain(given))
+        object.__setattr__(space, name, plain(given))
     except (TypeError, ValueError):
         kind = type(space).__name__
-        raise UserError(f"A {kind}'s {field} should be {meaning}, but is {given!r}.") from None
+        raise UserError(f"A {kind}'s {name} should be {meaning}, but is {given!r}.") from None
 
 
 def _counts(given: Any) -> tuple[int, ...]:
@@ -201,6 +213,10 @@ def width(actions: Actions) -> int:
     if isinstance(actions, MultiDiscrete):
         return sum(actions.sizes)
     return actions.size if isinstance(actions, Discrete) else actions.shape[0]
+
+
+def targets_of(actions: Actions) -> int:
+    return actions.targets if isinstance(actions, Discrete) else 0
 
 
 def with_mask(actions: Actions, seen: Observation) -> Observation:

@@ -8,21 +8,25 @@ from jax import Array
 
 from popmarl.arrays.batching import skippable
 from popmarl.arrays.data_parallel import draw, own_key
-from popmarl.arrays.trees import all_finite, select, tile, zeros_of
+from popmarl.arrays.trees import all_finite, bytes_of, select, tile, zeros_of
 from popmarl.arrays.tuning import full_precision
 from popmarl.arrays.x64 import in_32_bits, narrowed
 from popmarl.core.errors import UserError, unknown
 from popmarl.core.experience import Choice, Observation, PyTree
 from popmarl.core.field_types import as_spelled
 from popmarl.core.hooks import implements
+from popmarl.envs.conformed import wrap_for_training
+from popmarl.envs.model import GameModel
 from popmarl.envs.protocol import Env
 from popmarl.league.seats import OWN_POOLS
+from popmarl.learners.mixture import Mixture
 from popmarl.learners.protocol import Learner, Player, is_data_parallel, plays_jointly, team_for
 from popmarl.learners.random_player import RandomPlayer
 from popmarl.spaces.joint_actions import in_parts, joint_observation
-from popmarl.spaces.teams import MultiDiscrete, Team, idle_action
+from popmarl.spaces.teams import MultiDiscrete, Team, idle_action, width
 
 BASELINES = ("random", "scripted")
+_BYTES_PER_EDGE = 24  # of a search tree: six numbers
 
 
 def is_baseline(who: object) -> bool:
@@ -53,6 +57,68 @@ class Script(Player):
         keys = draw(jax.random.split, key, games) if games else key
         with full_precision("environment"):
             return Choice(narrowed(script(observation.view, keys)[team.name]))
+
+
+@dataclass(frozen=True)
+class Searcher(Player):
+    """A learner that searches before each move. Its view, too, is the game's whole state."""
+
+    learner: Player
+    env: Env
+    simulations: int
+
+    def __post_init__(self) -> None:
+        for name in ("greedy_by_default", "network", "action_spaces", "blank_memory"):
+            object.__setattr__(self, name, getattr(self.learner, name))
+
+    def act(
+        self,
+        team: Team,
+        policy: PyTree,
+        memory: PyTree,
+        observation: Observation,
+        key: Array,
+        greedy: bool,
+    ) -> Choice:
+        env, games = wrap_for_training(self.env), observation.active.shape[:-1]
+
+        def choose(state: PyTree, key: Array) -> Array:
+            found = searched(self.learner, team, policy, env, state, key, greedy, self.simulations)
+            return found.action[None]
+
+        for _ in games:
+            choose = jax.vmap(choose)
+        return Choice(choose(observation.view, jax.random.split(key, games)), memory)
+
+
+def searched(
+    player: Player,
+    team: Team,
+    policy: PyTree,
+    env: Env,
+    state: PyTree,
+    key: Array,
+    greedy: bool,
+    simulations: int | None,
+) -> Choice:
+    """In one game, whose state may be in 64 bits. As in `Seat.act`, the action is always legal."""
+    assert isinstance(player, Learner)
+    model = GameModel(env)
+    choice = narrowed(player.act_with_model(team, policy, model, state, key, greedy, simulations))
+    seen = model.observe(state)
+    assert seen.legal is not None
+    idle = idle_action(team.actions, seen)
+    return choice._replace(action=select(seen.legal[choice.action], choice.action, idle))
+
+
+def tree_bytes(env: Env, simulations: int) -> int:
+    """About what one search holds."""
+    state = bytes_of(jax.eval_shape(env.reset, jax.random.key(0)))
+    return (simulations + 1) * (state + _BYTES_PER_EDGE * width(env.teams[0].actions))
+
+
+def reads_state(player: Player) -> bool:
+    return isinstance(player.learner if isinstance(player, Mixture) else player, Script | Searcher)
 
 
 def is_trained(who: str) -> bool:
@@ -96,7 +162,7 @@ class Seat:
     def shown(self, state: PyTree, observations: dict[str, Observation]) -> Observation:
         """What this seat's player gets to see of a game."""
         seen = observations[self.team.name]
-        return seen._replace(view=state) if isinstance(self.player, Script) else seen
+        return seen._replace(view=state) if reads_state(self.player) else seen
 
     def act(self, policy: PyTree, memory: PyTree, observation: Observation, key: Array) -> Choice:
         """Inactive agents keep their memory, and a CPU skips a team that is all inactive."""
@@ -107,8 +173,8 @@ class Seat:
 
         @jax.jit  # traced once, for its shapes and for the work
         def choose() -> Choice:
-            act = self.player.act  # a script is a part of its game, and reads the state as it is
-            act = act if isinstance(self.player, Script) else in_32_bits(act)
+            act = self.player.act  # a state must stay as it is
+            act = act if reads_state(self.player) else in_32_bits(act)
             if not plays_jointly(self.player, self.team):
                 return act(self.team, policy, memory, observation, key, greedy)
             actions = self.team.actions

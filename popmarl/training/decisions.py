@@ -36,6 +36,7 @@ class Passed(NamedTuple):
     deciding: Array  # who decides at the next step, unless the episode has ended
     terminated: Array
     ended: Array  # [env]
+    sign: Array | None = None  # of the next value, if the next decision may be a rival's
 
 
 def deciding(observation: Observation, together: bool) -> Array:
@@ -85,13 +86,14 @@ def _complete(held: PendingDecision, passed: Passed) -> tuple[PendingDecision, T
     """The decisions that still wait after a step, and the transitions that it completes."""
     last = jnp.broadcast_to(passed.ended[..., None], held.reward.shape)
     done = held.waiting & (passed.deciding | last)
+    going_on = 1.0 if passed.sign is None else passed.sign
     transition = Trajectory(
         observation=held.observation,
         memory=held.memory,
         action=held.action,
         notes=held.notes,
         reward=held.reward,
-        discount=jnp.where(passed.terminated, jnp.float32(0), 1.0),
+        discount=jnp.where(passed.terminated, jnp.float32(0), going_on),
         next_observation=passed.after,
         last=last,
         valid=done,

@@ -150,7 +150,7 @@ class Population(Roster):
         self, state: LeagueState, now: Array, place: Array, member: Member, key: Array
     ) -> tuple[Member, Summary]:
         """The member after a round's updates, and the sums of its results and metrics."""
-        rollout, games = self.rollout, member.games
+        rollout, games = self.rollout.of_member(member.number), member.games
         if len(self.sides) > 1:
             rollout = rollout.shifted(self.sides, place)
         layout = layout_for(rollout, games)

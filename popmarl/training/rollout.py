@@ -98,6 +98,9 @@ class Rollout:
         others = tuple(replace(x, players=tuple(map(moved, x.players))) for x in self.others)
         return replace(self, env=shift(self.env), others=others)
 
+    def of_member(self, number: Array) -> "Rollout":
+        return self
+
     def while_waiting(self, team: str | None) -> "Rollout":
         """For steps in which none of that team's agents is active."""
 

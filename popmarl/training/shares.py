@@ -6,8 +6,7 @@ from jax import Array
 from popmarl.arrays import data_parallel
 from popmarl.arrays.trees import by_name
 from popmarl.learners.protocol import Player, is_data_parallel
-from popmarl.learners.replay import DEALT_OUT
-from popmarl.learners.transfer import part_of
+from popmarl.learners.replay import DEALT_OUT, ReplayBuffer
 from popmarl.training.roster import Member
 
 COPIED = 0
@@ -29,7 +28,7 @@ def blocks(player: Player, members: Member, devices: int) -> Member:
             return 1
         if field != "learner" or not set(path[:1]) & set(experience):
             return COPIED
-        if part_of(player, name) == "replay":
+        if isinstance(getattr(members.learner, path[0]), ReplayBuffer):
             return 1 if set(path) & set(DEALT_OUT) else COPIED
         return shape[axis] // int(
             members.games.episodes.over.shape[axis]

@@ -67,7 +67,7 @@ def test_no_default_keeps_a_run_from_learning(steps):
     for preset in (x for x in presets() if not x.startswith(("mpe", "ov", "sm"))):
         require_able_to_learn(make_plan(configure(preset, steps=steps)))
     for name in LEARNERS.built_in:
-        game = "pendulum" if name == "ddpg" else "breakout"
+        game = {"ddpg": "pendulum", "alphazero": "pgx/tic_tac_toe"}.get(name, "breakout")
         require_able_to_learn(make_plan(configure(env=game, learner=name, steps=steps)))
 
 

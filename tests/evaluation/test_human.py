@@ -15,21 +15,22 @@ import pytest
 import popmarl
 from popmarl.envs.hide_and_seek.console import sketch
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS
+from popmarl.evaluation.typed_moves import TypedMoves
 from tests.commands import started
 
 # A hider can drag the box into the door and lock it before the seeker wakes.
 ARENA = "..#...S\n.H+B...\n..#....\n"
 FORT = "d" + "\x1b[1;2D" + "x" + "e" + "\x1b[A"  # the x is no key of the game
+ROOMS = "hide_and_seek/rooms env.map=arena.txt env.preparation_steps=4 env.seeking_steps=12"
 WAIT_SECONDS = 120
 
 
 class Terminal:
-    def __init__(self, folder, *words):
+    def __init__(self, folder, *words, game=ROOMS):
         (folder / "arena.txt").write_text(ARENA)
         self.master, self.slave = pty.openpty()
         self.found, self.shown = termios.tcgetattr(self.slave), ""
-        command = [sys.executable, "-m", "popmarl", "play", "hide_and_seek/rooms", *words]
-        command += ["env.map=arena.txt", "env.preparation_steps=4", "env.seeking_steps=12"]
+        command = [sys.executable, "-m", "popmarl", "play", *game.split(), *words]
         # A session's leader takes the first terminal that it opens, and so gets its Ctrl-C.
         name, size = os.ttyname(self.slave), {"TERM": "xterm", "COLUMNS": "80", "LINES": "24"}
         shell = ["sh", "-c", 'exec "$@" <"$0" >"$0"', name, *command]
@@ -61,8 +62,8 @@ def playing(tmp_path):
         before = signal.signal(signal.SIGINT, signal.default_int_handler)
         stack.callback(signal.signal, signal.SIGINT, before)
 
-        def start(*words):
-            terminal = Terminal(tmp_path, *words)
+        def start(*words, **game):
+            terminal = Terminal(tmp_path, *words, **game)
             stack.callback(os.close, terminal.master)
             stack.callback(os.close, terminal.slave)
             stack.callback(terminal.process.kill)
@@ -84,6 +85,31 @@ def test_a_person_builds_a_fort_and_wins_a_whole_game_and_then_loses_one(playing
     terminal.type("q")
     terminal.expect("Your returns, with the hiders: 12, -12")
     terminal.require_left_as_found(0)
+
+
+@pytest.mark.promise
+def test_a_person_types_moves_of_connect_four_and_loses_to_the_shipped_player(playing):
+    terminal = playing(game="pgx/connect_four")
+    terminal.expect("Legal moves: 1 2 3 4 5 6 7")
+    terminal.type("8\n")
+    terminal.expect("8 is not a legal move")
+    terminal.type("2\x7f1\n")
+    assert "X  .  ." in terminal.expect("The second played ")
+    terminal.type("1\n7\n" * 5 + "2\n6\n" * 5)
+    terminal.expect("You lose, with a return of -1")
+    terminal.type("q")
+    terminal.expect("Your returns, with the first: -1")
+    terminal.require_left_as_found(0)
+
+
+def test_typed_moves_show_only_the_view_and_take_only_legal_moves():
+    env = popmarl.make_env("games/kuhn_poker")
+    states = [env.reset(jax.random.key(x)) for x in range(12)]
+    boards = {TypedMoves(env, "first").sketch(state).plain for state in states}
+    assert len(boards) == 3  # for its own three cards, whatever the other holds
+    controls = TypedMoves(env, "first")
+    controls.sketch(states[0])
+    assert [controls.press(x) for x in "2\n 1\n"] == [None] * 4 + [1]
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM"])
@@ -110,7 +136,8 @@ def test_the_board_shows_only_what_the_agent_knows():
     ("words", "message"),
     [
         (["hide_and_seek/quadrant"], "needs a terminal"),
-        (["classic/cartpole"], "can't be played by hand"),
+        (["classic/pendulum"], "can't be played by hand"),
+        (["games/kuhn_poker", "--simulations", "8"], "would see whatever the game hides"),
         (["hide_and_seek/quadrant", "--team", "hider"], "Did you mean 'hiders'"),
         (["hide_and_seek/rooms", "--against", "pretrained:fort"], "trained on views of shape"),
         (["hide_and_seek/quadrant", "--against", "pretrained:fort/hiders"], "no player for the"),

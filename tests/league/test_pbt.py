@@ -75,5 +75,5 @@ def test_only_a_built_in_learners_shares_are_measured_from_1(name):
     pbt = Pbt(1, dict.fromkeys(learner.hyperparameters, (0.1, 1)), amounts(learner))
     for own, new in pbt.perturb(dict.fromkeys(pbt.bounds, jnp.full(50, 0.75)), KEYS[0]).items():
         is_share = own.endswith(("discount", "lambda", "epsilon", "share", "target_rate"))
-        is_share |= own in ("magnet_rate", "magnet_leak", "min_probability")
+        is_share |= own in ("magnet_rate", "magnet_leak", "min_probability", "random_moves")
         np.testing.assert_allclose(np.unique(new), [0.7, 0.8] if is_share else [0.6, 0.9], 1e-6)

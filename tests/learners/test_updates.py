@@ -11,6 +11,7 @@ from popmarl import Box, Discrete, MultiDiscrete, Team
 from popmarl.arrays.trees import select, tile
 from popmarl.config.registry import LEARNERS
 from popmarl.learners.actor_critic import ActorCritic
+from popmarl.learners.alphazero import AlphaZero
 from popmarl.learners.ddpg import DDPG
 from popmarl.learners.dqn import DQN
 from popmarl.learners.magnetic_ppo import MagneticPPO
@@ -64,7 +65,8 @@ each_learner = pytest.mark.parametrize(("learner", "team"), CASES.values(), ids=
 
 def test_every_learner_has_a_case():
     shown = {kind for learner, _ in CASES.values() for kind in type(learner).__mro__}
-    assert set(LEARNERS.built_in.values()) - shown == {IPPO, IQL}  # which replace no method
+    # The first two replace no method. The last gets another kind of trajectory, and its own file.
+    assert set(LEARNERS.built_in.values()) - shown == {IPPO, IQL, AlphaZero}
 
 
 def outcome(learner, team, steps=None, **options):

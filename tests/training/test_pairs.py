@@ -30,11 +30,12 @@ DISCRETE = [
 CONTINUOUS = ["classic/pendulum", "gymnax/Reacher-misc", Tug()]
 ONLY = dict.fromkeys(("dqn", "pqn", "mmd", "iql", "vdn", "qmix"), DISCRETE) | {"ddpg": CONTINUOUS}
 NO_CODE_OF_THEIR_OWN = ("ippo", "iql")
+BOARD = "pgx/tic_tac_toe"
 PAIRS = [
     (learner, env)
     for learner, env in itertools.product(LEARNERS.built_in, DISCRETE + CONTINUOUS)
-    if learner not in NO_CODE_OF_THEIR_OWN or env is DISCRETE[0]
-]
+    if learner != "alphazero" and (learner not in NO_CODE_OF_THEIR_OWN or env is DISCRETE[0])
+] + [("alphazero", BOARD), ("alphazero", "pgx/2048")]
 
 
 def title(value):
@@ -138,11 +139,11 @@ def test_a_users_torso_and_optimiser_train_and_need_trust_to_open(tmp_path):
 
 @pytest.mark.parametrize("learner", LEARNERS.built_in)
 def test_every_learner_takes_a_torso_as_an_object(learner):
-    env = "classic/pendulum" if learner == "ddpg" else "classic/cartpole"
+    env = {"ddpg": "classic/pendulum", "alphazero": BOARD}.get(learner, "classic/cartpole")
     config = configure(env=env, learner={"name": learner, "network": Doubled(width=7)})
     built, team = config.learner.built, config.env.built.teams[0]
     policy = jax.eval_shape(lambda: built.policy(built.init(team, jax.random.key(0))))
-    assert (*team.view.shape, 14) in [x.shape for x in jax.tree.leaves(policy)]
+    assert (team.view.shape[-1], 14) in [x.shape for x in jax.tree.leaves(policy)]
 
 
 @pytest.mark.parametrize(

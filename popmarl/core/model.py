@@ -1,0 +1,26 @@
+"""A game as a learner that looks ahead sees it: always from the side of the player on turn."""
+
+from typing import NamedTuple, Protocol
+
+from jax import Array
+
+from popmarl.core.experience import Observation, PyTree
+
+
+class Move(NamedTuple):
+    """What follows from one action of the player on turn."""
+
+    state: PyTree
+    reward: Array  # that player's
+    discount: Array  # of the next value: 1 if that player moves again, -1 if not, 0 at the end
+    last: Array  # bool: the episode ended, by termination or by a time limit
+
+
+class Model(Protocol):
+    """The rules of one game, as pure functions."""
+
+    def observe(self, state: PyTree) -> Observation:
+        """What the player on turn sees. It has no axis for agents."""
+
+    def step(self, state: PyTree, action: Array, key: Array) -> Move:
+        """That player's move. `key` decides any chance in it."""

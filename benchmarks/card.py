@@ -38,6 +38,7 @@ ROWS = [
     Row("rooms-phases", 1, {"curriculum": "plr"}),
     Row("leduc-poker", 1),
     Row("connect-four", 1),
+    Row("connect-four-search", 1),
     Row("ppo", 1),
     Row("ppo", 256),
     Row("ppo-conv", 64),

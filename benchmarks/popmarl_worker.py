@@ -38,7 +38,8 @@ def started(config: popmarl.Config) -> tuple[Launch, State]:
     state = launch.compiled.start(dict(enumerate(seeds)))
     for team, members in state.members.items():
         if replay := getattr(members.learner, "replay", None):
-            full = replay._replace(size=jnp.full_like(replay.size, replay.slots.reward.shape[-1]))
+            numbers = replay.slots.reward if hasattr(replay, "slots") else replay.examples.target[1]
+            full = replay._replace(size=jnp.full_like(replay.size, numbers.shape[-1]))
             state.members[team] = members._replace(learner=members.learner._replace(replay=full))
     return launch, state
 

@@ -52,7 +52,7 @@ CASES = {  # the judge, and the games from each seat
 }
 
 
-def judged(run, judge, games, seed):
+def judged(run, judge, games, seed, simulations=0):
     """The policy's wins, draws and losses from each seat. Both libraries follow each game."""
     env, found = run.config.env.built, []
     game = pyspiel.load_game(run.config.env.name.removeprefix("pgx/"))
@@ -63,10 +63,12 @@ def judged(run, judge, games, seed):
         for _ in range(games):
             ours, theirs = reset(key), game.new_initial_state()
             while not theirs.is_terminal():
-                if theirs.current_player() == seat:
-                    action = int(policy.act(observe(ours)[team.name], key, greedy=True)[0][0])
-                else:
+                if theirs.current_player() != seat:
                     action = opponent(theirs)
+                elif simulations:
+                    action = int(policy.search(env, ours, key, simulations=simulations)[0])
+                else:
+                    action = int(policy.act(observe(ours)[team.name], key, greedy=True)[0][0])
                 ours = step(ours, {x.name: np.int32([action]) for x in env.teams}, key).state
                 theirs.apply_action(action)
             results.append(theirs.returns()[seat])

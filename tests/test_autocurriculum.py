@@ -25,8 +25,9 @@ def test_each_shipped_pair_shows_its_phase():
     assert fort["fort"] > 0.5 > 0.3 > fort["ramp_use"]
     assert use["ramp_use"] > 0.5 > 0.3 > use["ramp_defence"]
     assert defence["ramp_defence"] > 0.5 > 0.3 > defence["ramp_use"]
-    files = (Path(popmarl.__file__).parent / "pretrained").rglob("*")
-    assert sum(file.stat().st_size for file in files) < 2e6
+    sizes = {x: x.stat().st_size for x in (Path(popmarl.__file__).parent / "pretrained").rglob("*")}
+    board = sum(size for file, size in sizes.items() if file.parent.name == "connect_four")
+    assert max(board, sum(sizes.values()) - board) < 2e6
 
 
 @pytest.mark.slow

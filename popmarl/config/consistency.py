@@ -36,9 +36,9 @@ _MAX_ROUND_STRETCH = 64  # how much longer than the longest rollout a round may 
 def check_seats(config: Config) -> None:
     """Who plays, and who learns. Intervals can be worked out only after this."""
     env, league = config.env.built, config.league
-    for team, learner in learners(config).items():
+    for name, learner in learners(config).items():
         if uses_model(learner):
-            require_searchable(env, learner_setting(config, team).name, "choose another learner")
+            require_searchable(env, learner_setting(config, name).name, "choose another learner")
             if league.diversity:
                 raise UserError("league.diversity can't steer a learner that searches. Remove it.")
     if len(env.teams) == 1 and (league.symmetric or league.fixed):

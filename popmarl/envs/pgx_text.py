@@ -141,7 +141,13 @@ def _backgammon(view: np.ndarray) -> str:
     points, (bar, their_bar, off, their_off), dice = np.split(view, [_POINTS, _POINTS + 4])
     marks = [f"{abs(x)}{'X' if x > 0 else 'O'}" if x else "." for x in points]
     numbers = list(range(_POINTS, 0, -1))
-    halves = (numbers[11::-1], marks[11::-1], [], marks[12:], numbers[12:])
+    halves: tuple[Sequence[object], ...] = (
+        numbers[11::-1],
+        marks[11::-1],
+        [],
+        marks[12:],
+        numbers[12:],
+    )
     return "\n".join(
         [
             "X is on turn, and moves towards 1. A move is a point and a die, as in 13/5.\n",

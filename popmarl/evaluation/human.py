@@ -91,10 +91,14 @@ def play(
 
 def _players(env: Env, team: str, named: Any, own: PlayerSpec, find: Finder) -> Sequence[Policy]:
     """Unless named: the target's own, or else the best that the game comes with."""
-    if named is None:
-        lineup = {} if own == "random" else find(own, env).lineup(env)
-        return (lineup if team in lineup else _ready_made(env, find))[team]
-    if team not in (lineup := find(named, env).lineup(env)):
+    if named is None and own == "random":
+        return _ready_made(env, find)[team]
+    players = find(own if named is None else named, env)
+    if env.one_population:  # a policy is exported under one seat's name, and plays them all
+        return players.of(players.team_for(next(x for x in env.teams if x.name == team), env))
+    if team not in (lineup := players.lineup(env)):
+        if named is None:
+            return _ready_made(env, find)[team]
         raise UserError(
             f"{named} has no player for the {team}. Name another, or change {option('team')}."
         )

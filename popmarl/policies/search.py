@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 from popmarl.core.errors import UserError, option
 from popmarl.envs.model import require_searchable
 from popmarl.envs.protocol import Env
 from popmarl.learners.mixture import Mixture
-from popmarl.learners.protocol import Player, uses_model
+from popmarl.learners.protocol import Learner, Player, uses_model
 from popmarl.policies.policy import Lineup, Policy
 from popmarl.runtime.memory import require_host_room
 from popmarl.training.acting import Searcher, tree_bytes
@@ -27,7 +28,10 @@ class Search:
             return policy
         player = policy._player
         searcher = Searcher(_learner(player), self.env, self.simulations)
-        player = replace(player, learner=searcher) if isinstance(player, Mixture) else searcher
+        if isinstance(player, Mixture):  # which, in play, only asks its learner to act
+            player = replace(player, learner=cast(Learner, searcher))
+        else:
+            player = searcher
         return self._made.setdefault(policy, replace(policy, _player=player))
 
     def lineup(self, lineup: Lineup) -> Lineup:

@@ -65,7 +65,8 @@ class SearchRollout(Rollout):
             seated=seated,
         )
         reward = jax.vmap(model.move)(episodes.state, step).reward
-        return after, OwnMove(*_as_agents((played, choice.notes, reward)), step.terminated)
+        played, notes, reward = _as_agents((played, choice.notes, reward))
+        return after, OwnMove(played, notes, reward, step.terminated)
 
     def passed(
         self,
@@ -95,9 +96,8 @@ class SearchRollout(Rollout):
     def _search(self, policy: PyTree, states: PyTree, keys: Array) -> Choice:
         search = functools.partial(searched, self.seat.player, self.seat.team, policy, self.env)
         with data_parallel.split_over(1):  # each game has a key of its own
-            return map_in_turns(
-                lambda x: search(*x, False, None), (states, keys), searches_at_once(len(keys))
-            )
+            at_once = searches_at_once(len(keys))
+            return map_in_turns(lambda x: search(x[0], x[1], False, None), (states, keys), at_once)
 
     def _meets_itself(self, games: Games) -> dict[str, Array]:
         """For a rival team, the games in which the member's own live copy plays it: [env]."""

@@ -97,13 +97,13 @@ def test_stones_are_shown_where_they_were_put():
 
 PIECES = {  # some moves, a line of the board, and a move that is then legal
     "gardner_chess": (["b2b3", "a4b3", "c2b3"], "3.P...", "a5a2"),
-    "animal_shogi": (["2c2b", "3a3b", "P*2c"], "brP.", "2a2b"),
+    "animal_shogi": (["2c2b", "1a2b", "P*2c"], "b.b.", "3a3b"),
     "chess": (["e2e4", "d7d5", "e4d5"], "5...P....", "d8d5"),
     "shogi": (["7g7f", "3c3d", "8h2b+"], "b.r.....+B.", "3a2b"),
 }
 
 
-@pytest.mark.parametrize("game", ["animal_shogi", *slow("gardner_chess", "chess", "shogi")])
+@pytest.mark.parametrize("game", ["gardner_chess", *slow("animal_shogi", "chess", "shogi")])
 def test_pieces_move_by_their_usual_names_for_both_players(game):
     moves, line, answer = PIECES[game]
     lines, names = after(game, *moves)

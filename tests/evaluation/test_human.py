@@ -1,6 +1,7 @@
 """`popmarl play`, through a pseudo-terminal."""
 
 import contextlib
+import dataclasses
 import os
 import pty
 import re
@@ -15,7 +16,9 @@ import pytest
 import popmarl
 from popmarl.envs.hide_and_seek.console import sketch
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS
+from popmarl.evaluation.human import _players
 from popmarl.evaluation.typed_moves import TypedMoves
+from popmarl.players.who import Finder
 from tests.commands import started
 
 # A hider can drag the box into the door and lock it before the seeker wakes.
@@ -100,6 +103,14 @@ def test_a_person_types_moves_of_connect_four_and_loses_to_the_shipped_player(pl
     terminal.type("q")
     terminal.expect("Your returns, with the first: -1")
     terminal.require_left_as_found(0)
+
+
+def test_a_policy_of_one_population_is_the_opponent_whichever_seat_it_is_named_after():
+    env, find = popmarl.make_env("pgx/connect_four"), Finder(False)
+    shipped = popmarl.load_policy("pretrained:connect_four")
+    policy = dataclasses.replace(shipped, team=env.teams[0])
+    for named, own in ((policy, "random"), (None, policy)):
+        assert _players(env, "second", named, own, find) == [policy]
 
 
 def test_typed_moves_show_only_the_view_and_take_only_legal_moves():

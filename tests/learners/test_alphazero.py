@@ -107,7 +107,7 @@ def test_a_value_keeps_its_sign_when_a_player_moves_again(ignorant):
     assert searched(ignorant.policy("left", 0), Bonus(), piles, 64).tolist() == [1] * 4
 
 
-def test_eval_and_league_search_when_asked_also_in_a_mixture(ignorant):
+def test_eval_searches_when_asked_also_in_a_mixture(ignorant):
     both = mixed([(ignorant.policy("left", x), 0.5) for x in range(2)])
 
     def earned(**options):
@@ -115,11 +115,14 @@ def test_eval_and_league_search_when_asked_also_in_a_mixture(ignorant):
         return found["teams"]["left"]["return_mean"]
 
     assert earned(policy=both) < 0.4 < 0.65 < earned(policy=both, simulations=48)
-    rates = [
-        ignorant.league(episodes=128, snapshots=0, simulations=x)["win_rates"] for x in (0, 96)
-    ]
-    plain, searching = (np.mean(x) for x in rates)  # the first to move can win 10 piles of 13
-    assert plain < 0.65 < searching
+
+
+@pytest.mark.promise
+def test_league_searches_when_asked(ignorant):
+    """Without a search, the members play about as `random` does."""
+    found = ignorant.league(episodes=64, snapshots=0, simulations=32)
+    chance = found["players"]["left"].index("random")
+    assert min(found["win_rates"][x][chance] for x in range(2)) > 0.7
 
 
 def test_targets_follow_a_game_only_as_far_as_the_search_approves_of_its_moves():

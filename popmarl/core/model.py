@@ -12,7 +12,7 @@ class Move(NamedTuple):
 
     state: PyTree
     reward: Array  # that player's
-    discount: Array  # of the next value: 1 if that player moves again, -1 if not, 0 at the end
+    discount: Array  # of the next value: 1 if that player moves again, -1 if not, 0 if it's over
     last: Array  # bool: the episode ended, by termination or by a time limit
 
 

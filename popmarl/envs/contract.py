@@ -203,7 +203,7 @@ def check_shapes(env: Env) -> None:
         if isinstance(seen, dict) and isinstance(own := seen.get(team.name), Observation):
             seen[team.name] = jax.eval_shape(functools.partial(with_mask, team.actions), own)
     _require_alike("observations", seen, blank)
-    for team in env.teams:
+    for team in env.teams if env.perfect_information else ():  # only a search uses symmetries
         own = jax.eval_shape(team.blank_observation)[:2]
         for symmetry in team.symmetries:
             _require_alike("a symmetry's results", _traced("a symmetry", symmetry, *own), own)

@@ -1,7 +1,7 @@
 """`popmarl.Wrapper`: any game, with other rewards, views or statistics."""
 
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from jax import Array
@@ -49,12 +49,6 @@ class Wrapper(Env):
     def timing(self) -> Timing:  # type: ignore[override]
         return timing_of(self.env)
 
-    @property
-    def perfect_information(self) -> bool:  # type: ignore[override]
-        """Other views may hide something, so a subclass that has them must declare this itself."""
-        own_views = implements(self, Wrapper.change_views) or implements(self, Wrapper.observe)
-        return getattr(self.env, "perfect_information", False) and not own_views
-
     def observe(self, state: PyTree) -> dict[str, Observation]:
         return {
             team: self.change_views(state, team, seen)._replace(active=seen.active)
@@ -71,6 +65,14 @@ class Wrapper(Env):
         return getattr(self.env, name)
 
 
+_VIEWS = (Wrapper.change_views, Wrapper.observe)
+_OUTDATED_BY: dict[str, tuple[Callable[..., Any], ...]] = {
+    # Other views may hide something, and other rewards may not add up to 0.
+    "perfect_information": (*_VIEWS, Wrapper.change_rewards),
+    "board_text": _VIEWS,
+}
+
+
 class _PassedOn:
     """The game's own hook, so that what it lacks, the wrapper lacks too."""
 
@@ -80,7 +82,8 @@ class _PassedOn:
     def __get__(self, wrapper: Wrapper | None, owner: type) -> Any:
         if wrapper is None:
             return getattr(Env, self._name)
-        has_it = hasattr(wrapper.env, self._name)
+        outdated = any(implements(wrapper, x) for x in _OUTDATED_BY.get(self._name, ()))
+        has_it = hasattr(wrapper.env, self._name) and not outdated
         return getattr(wrapper.env if has_it else super(Wrapper, wrapper), self._name)
 
 

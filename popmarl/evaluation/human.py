@@ -22,7 +22,7 @@ from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env, Step, game_type_of
 from popmarl.evaluation import keyboard
 from popmarl.evaluation.api import Options, open_target
-from popmarl.evaluation.typed_moves import ENTER, TypedMoves
+from popmarl.evaluation.typed_moves import ENTER, QUIT, TypedMoves
 from popmarl.league.table import between
 from popmarl.matches.scores import make_match
 from popmarl.players.who import Finder, PlayerSpec
@@ -31,7 +31,6 @@ from popmarl.policies.search import Search, can_search
 from popmarl.spaces.teams import Discrete
 from popmarl.training.match import EpisodeState, Move
 
-_QUIT = ("q", "Q")
 _SIMULATIONS = 256
 _VERDICTS = {1: "You win", 0: "A draw", -1: "You lose"}
 
@@ -94,8 +93,9 @@ def _players(env: Env, team: str, named: Any, own: PlayerSpec, find: Finder) -> 
     if named is None and own == "random":
         return _ready_made(env, find)[team]
     players = find(own if named is None else named, env)
-    if env.one_population:  # a policy is exported under one seat's name, and plays them all
-        return players.of(players.team_for(next(x for x in env.teams if x.name == team), env))
+    stand_ins = players.of(players.team_for(next(x for x in env.teams if x.name == team), env))
+    if env.one_population or can_search(stand_ins[0]):  # named after one seat, but made for all
+        return stand_ins
     if team not in (lineup := players.lineup(env)):
         if named is None:
             return _ready_made(env, find)[team]
@@ -134,7 +134,7 @@ class _Session:
         self.typed: TypedMoves | None = None  # while a game is waiting for a move's name
 
     def quits(self, key: str) -> bool:
-        return key in _QUIT and not (self.typed and self.typed.takes(key))
+        return self.typed.quits(key) if self.typed else key in QUIT
 
     def game(self, number: int, seed: int, keys: Iterator[str], live: Live) -> float | None:
         """The person's return, or None if they left. A team's policies take turns, by game."""

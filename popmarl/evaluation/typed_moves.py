@@ -12,7 +12,7 @@ from popmarl.core.experience import Observation, PyTree
 from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
 
-ENTER, _ERASE = ("\n", "\r"), ("\x7f", "\b")
+ENTER, QUIT, _ERASE = ("\n", "\r"), ("q", "Q"), ("\x7f", "\b")
 _PICTURE_AXES = 3
 
 
@@ -54,9 +54,11 @@ class TypedMoves:
             return action
         return None
 
-    def takes(self, key: str) -> bool:
-        """Whether that key goes on with a move's name, so that it can't mean anything else."""
-        return any(name.startswith(self._typed + key) for name in self._legal)
+    def quits(self, key: str) -> bool:
+        """A q quits at once, unless it may be part of a move's name. Then it needs Enter."""
+        if self._typed:
+            return key in ENTER and self._typed in QUIT
+        return key in QUIT and not any(name.startswith(QUIT) for name in self._legal)
 
     def _text(self, state: PyTree, seen: Observation) -> str:
         may_know = seen.active[0] or self.env.perfect_information  # what the player on turn knows

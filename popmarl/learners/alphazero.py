@@ -13,9 +13,13 @@ to a new position, asks the network about it, and averages that value into every
 What one player wins the other loses, so a value changes sign whenever the turn does. Afterwards
 each move at the root has a value Q(a), and
 
-    π⁺(a) ∝ π(a|s) exp(β Q(a)),
+    π⁺(a) ∝ π(a|s)^(1/T) exp(β Q(a)),
 
 where β grows with the simulations, as Q deserves more trust. The library `mctx` does all that.
+
+With the *temperature* T = 1, every round of learning would sharpen π further, until the games kept
+to a few openings. With T > 1 it settles at π ∝ exp(β Q T / (T − 1)): good moves stay in play, and
+the logits keep saying how good each is.
 
 **What Gumbel changes.** AlphaZero took the visits' counts for π⁺, which needs hundreds of
 simulations. The π⁺ above is an improvement with just a few. To spend those well, the root draws a
@@ -28,8 +32,8 @@ move, as far as the search thinks that move worse than its best:
 
     Gₜ = (1 − cₜ) vₜ + cₜ (rₜ ± γ Gₜ₊₁),        with cₜ = λ π⁺(aₜ) / max π⁺.
 
-So any move may be played, without harm to the targets: a weaker opponent's, or a random one. Random
-moves matter, since self-play alone keeps to a few openings.
+So any move may be played, without harm to the targets: a weaker opponent's, or a random one, which
+leads to positions that self-play alone would never meet.
 
 **Replay.** An example costs a search, and so is worth learning from several times. Each game keeps
 its newest ones. If the team declares `symmetries`, each use of an example takes one at random.
@@ -80,6 +84,7 @@ class Habits(NamedTuple):
 
     discount: Array
     value_scale: Array
+    prior_temperature: Array
     random_moves: Array
 
 
@@ -126,10 +131,10 @@ class AlphaZero(DataParallelLearner):
     num_envs: Count = 256
     rollout_length: Count = 16
     simulations: Simulations = 16  # for each move in training
-    candidates: Count = 16  # the most moves that the root considers
+    candidates: Count = 8  # the most moves that the root considers
     normalise_values: bool = False
     replay: Count = 262_144  # examples
-    gradient_steps: Repeats = 16  # after each rollout
+    gradient_steps: Repeats = 12  # after each rollout
     batch_size: Count = 1024
     reward_scale: Positive = 1.0  # so that values are about from −1 to 1
     network: TorsoSetting = Mlp((256, 256))
@@ -137,12 +142,13 @@ class AlphaZero(DataParallelLearner):
     schedule: schedules.Schedule = "linear"
 
     # These may differ between members, so the code reads them from `hyper`, never from `self`.
-    learning_rate: Annotated[HyperSpec, per_member(NonNegative)] = 5e-3
+    learning_rate: Annotated[HyperSpec, per_member(NonNegative)] = 1.5e-2
     discount: Annotated[HyperSpec, per_member(Share)] = 1.0  # γ
-    return_lambda: Annotated[HyperSpec, per_member(Share)] = 0.8  # λ
-    value_weight: Annotated[HyperSpec, per_member(NonNegative)] = 1.0  # c_value
+    return_lambda: Annotated[HyperSpec, per_member(Share)] = 0.6  # λ
+    value_weight: Annotated[HyperSpec, per_member(NonNegative)] = 2.0  # c_value
     value_scale: Annotated[HyperSpec, per_member(Positive)] = 0.1  # β = this × (50 + most visits)
-    random_moves: Annotated[HyperSpec, per_member(Share)] = 0.05  # their share, in training
+    prior_temperature: Annotated[HyperSpec, per_member(Positive)] = 2.0  # T
+    random_moves: Annotated[HyperSpec, per_member(Share)] = 0.1  # their share, in training
 
     def __post_init__(self) -> None:
         require_divisor("num_envs", self.num_envs, "batch_size", self.batch_size)
@@ -163,7 +169,7 @@ class AlphaZero(DataParallelLearner):
         assert seen.legal is not None
         blank = Example(seen.view, seen.legal, Found(jnp.zeros(seen.legal.shape), jnp.zeros(())))
         examples = tile(blank, self.num_envs, self.replay // self.num_envs)
-        habits = Habits(jnp.ones(()), jnp.float32(0.1), jnp.zeros(()))  # until the first update
+        habits = Habits(*jnp.float32([1, 0.1, 1, 0]))  # until the first update
         return State(weights, habits, Replay(examples, empty, empty))
 
     def policy(self, state: State) -> PolicyParams:
@@ -243,7 +249,8 @@ class AlphaZero(DataParallelLearner):
         view, legal = model.observe(state)[:2]
         assert legal is not None
         prior, value = self.judge(team, policy.params, view, legal)
-        root = mctx.RootFnOutput(prior_logits=prior.log_probs, value=value, embedding=state)
+        logits = prior.log_probs / policy.habits.prior_temperature
+        root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=state)
         searched = mctx.gumbel_muzero_policy(
             policy.params,
             key,
@@ -259,8 +266,12 @@ class AlphaZero(DataParallelLearner):
             max_num_considered_actions=min(self.candidates, len(legal)),
             gumbel_scale=0.0 if greedy else 1.0,
         )
-        moves, improved = take(searched.search_tree.summary(), 0), searched.action_weights[0]
-        q = jnp.where(moves.visit_counts > 0, moves.qvalues, value)
+        tree, improved = take(searched.search_tree, 0), searched.action_weights[0]
+        # Q as π⁺ took it, with a guess for each move that wasn't tried. It comes times the visits.
+        q = mctx.qtransform_completed_by_mix_value(
+            tree, tree.ROOT_INDEX, value_scale=1, maxvisit_init=0, rescale_values=False
+        )
+        q /= tree.children_visits[tree.ROOT_INDEX].max()
         return searched.action[0], Found(improved, (improved * q).sum())
 
     # The loss
@@ -299,6 +310,8 @@ class AlphaZero(DataParallelLearner):
         key: Array,
     ) -> tuple[State, dict[str, Array]]:
         target = Found(trajectory.notes.policy, self.value_targets(trajectory, hyper))
+        # The replay outlives weights that diverge, when PBT replaces those.
+        target = jax.tree.map(lambda x: jnp.where(jnp.isfinite(x), x, 0), target)
         seen = trajectory.observation
         assert seen.legal is not None
         fresh = take(Example(seen.view, seen.legal, target), (slice(None), slice(None), 0))

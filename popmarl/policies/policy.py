@@ -111,7 +111,8 @@ class Policy:
 
     def __getstate__(self) -> dict[str, Any]:
         """So that it can be sent to another process, also after it has acted."""
-        return {name: value for name, value in vars(self).items() if name != "_compiled"}
+        kept = {name: value for name, value in vars(self).items() if name != "_compiled"}
+        return kept | {"team": replace(self.team, symmetries=())}  # which may be lambdas
 
     def _search_in(self, given: Any) -> Any:
         if isinstance(given, str) or inspect.isclass(given):

@@ -164,7 +164,7 @@ def _transfer_to(
 def _without_nans(population: Population, members: Member, marked: Array) -> Member:
     """Clear the NaN that diverged weights have left with the `marked` ones, or it would return.
 
-    Games and replays have none, since an action is always finite.
+    Games have none, since an action is always finite, and no learner puts any in a replay.
     """
 
     def without_nans(x: Array) -> Array:

@@ -121,6 +121,7 @@ def test_typed_moves_show_only_the_view_and_take_only_legal_moves():
     controls = TypedMoves(env, "first")
     controls.sketch(states[0])
     assert [controls.press(x) for x in "2\n 1\n"] == [None] * 4 + [1]
+    assert (controls.quits("q"), controls.press("e"), controls.quits("q")) == (True, None, False)
 
 
 @pytest.mark.parametrize("how", ["Ctrl-C", "SIGTERM"])

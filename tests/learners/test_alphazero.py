@@ -10,8 +10,11 @@ import numpy as np
 import pytest
 
 import popmarl
-from popmarl import Box, Choice, Discrete, Observation, Step, Team, Trajectory, UserError
+from popmarl import Box, Choice, Discrete, Env, Observation, Step, Team, Trajectory, UserError
 from popmarl.arrays.trees import take
+from popmarl.core.hooks import adapted, implements
+from popmarl.envs.contract import check_shapes
+from popmarl.envs.model import GameModel
 from popmarl.learners import AlphaZero
 from popmarl.learners.alphazero import Example, Found, Replay, _sample, _with_newest
 from popmarl.policies.policy import mixed
@@ -207,6 +210,51 @@ class Hidden(popmarl.Wrapper):
         return seen._replace(view=0 * seen.view)
 
 
+class Taxed(popmarl.Wrapper):
+    def change_rewards(self, state, actions, step):
+        return {team: x - 0.1 for team, x in step.rewards.items()}
+
+
+class Flat(popmarl.Wrapper):
+    def __init__(self):
+        super().__init__(popmarl.make_env("pgx/tic_tac_toe"))
+        self.teams = tuple(replace(x, view=Box((18,), dtype=bool)) for x in self.env.teams)
+
+    def change_views(self, state, team, seen):
+        return seen._replace(view=seen.view.reshape(1, 18))
+
+
+def test_a_wrapper_with_views_of_its_own_keeps_neither_the_board_nor_its_symmetries():
+    env = Flat()
+    check_shapes(env)
+    assert not implements(env, popmarl.Env.board_text)
+    assert implements(Taxed(env.env), popmarl.Env.board_text)
+    env.perfect_information = True
+    assert env.perfect_information
+
+
+def test_a_diverged_member_leaves_no_nan_in_its_replay():
+    trainer = popmarl.Trainer(small(learner={"learning_rate": 1e30}, devices=1))
+    state, _ = jax.lax.scan(lambda x, _: trainer.round(x), trainer.init(), length=2)
+    (own,) = (x.learner for x in state.members.values())
+    assert not np.isfinite(jax.tree.leaves(own.weights.params)[0]).all()
+    assert all(np.isfinite(x).all() for x in own.replay.examples.target)
+
+
+def test_an_untried_move_counts_as_the_searchs_policy_took_it():
+    """One simulation tries one move. All values start near 0."""
+
+    class Doomed(Nim):
+        def step(self, state, actions, key):
+            lost = {"left": -jnp.ones(1), "right": jnp.ones(1)}
+            return Step(state, lost, jnp.array(True), jnp.array(False))
+
+    learner, team = AlphaZero(), Nim.teams[0]
+    policy, pile = learner.policy(learner.init(team, KEY)), Pile(jnp.int32(9), jnp.int32(0))
+    _, found = learner.search(team, policy, GameModel(adapted(Env, Doomed(), "")), pile, KEY, 1, 1)
+    assert found.value == pytest.approx(-0.52, abs=0.03)  # the others count as (0 - 1) / 2
+
+
 class Crowded(Nim):
     teams = (*Nim.teams, replace(Nim.teams[0], name="middle"))
 
@@ -221,6 +269,7 @@ class Unfair(Nim):
         ("games/kuhn_poker", "would see whatever the game hides"),
         ("pgx/leduc_holdem", "would see whatever the game hides"),
         (Hidden(Nim()), "set its perfect_information = True"),
+        (Taxed(Nim()), "set its perfect_information = True"),
         (Crowded, "needs one or two teams"),
         (Unfair, "needs a symmetric game"),
     ],

@@ -40,8 +40,8 @@ its newest ones. If the team declares `symmetries`, each use of an example takes
 
 **Papers.** Silver et al., "A general reinforcement learning algorithm that masters chess, shogi,
 and Go through self-play" (2018); Danihelka et al., "Policy improvement by planning with Gumbel"
-(2022). The target is a relative of tree backup: Precup et al., "Eligibility Traces for Off-Policy
-Policy Evaluation" (2000).
+(2022). The temperature is from KataGo. The target is a relative of tree backup: Precup et al.,
+"Eligibility Traces for Off-Policy Policy Evaluation" (2000).
 """
 
 import functools
@@ -144,7 +144,7 @@ class AlphaZero(DataParallelLearner):
     # These may differ between members, so the code reads them from `hyper`, never from `self`.
     learning_rate: Annotated[HyperSpec, per_member(NonNegative)] = 1.5e-2
     discount: Annotated[HyperSpec, per_member(Share)] = 1.0  # γ
-    return_lambda: Annotated[HyperSpec, per_member(Share)] = 0.6  # λ
+    return_lambda: Annotated[HyperSpec, per_member(Share)] = 0.8  # λ
     value_weight: Annotated[HyperSpec, per_member(NonNegative)] = 2.0  # c_value
     value_scale: Annotated[HyperSpec, per_member(Positive)] = 0.1  # β = this × (50 + most visits)
     prior_temperature: Annotated[HyperSpec, per_member(Positive)] = 2.0  # T

@@ -26,8 +26,6 @@ from popmarl.spaces.teams import (
     Team,
     boxes_of,
     random_action,
-    targets_of,
-    width,
     with_mask,
 )
 
@@ -57,11 +55,6 @@ def check_teams(env: Env) -> None:
         _require(
             all(map(_rows_fit, boxes_of(team.view) + boxes_of(team.widest_view))),
             "a view with entities=(start, width) must have one axis, of start and some rows more",
-        )
-        _require(
-            _targets_fit(team),
-            "a Discrete with targets needs at least as many actions, and a view that lists at "
-            "least as many entities",
         )
         _require(
             all(map(callable, team.symmetries))
@@ -322,15 +315,6 @@ def _rows_fit(view: Box) -> bool:
     start, width = view.entities if len(view.entities) == 2 else (0, 0)
     listed = view.shape[0] - start if len(view.shape) == 1 else -1
     return start > 0 and width > 0 and listed >= 0 and listed % width == 0
-
-
-def _targets_fit(team: Team) -> bool:
-    if not (targets := targets_of(team.actions)):
-        return True
-    if not (isinstance(view := team.view, Box) and view.entities):
-        return False
-    start, each = view.entities
-    return 0 < targets <= min(width(team.actions), (view.shape[0] - start) // each)
 
 
 def _are_actions(actions: object) -> bool:

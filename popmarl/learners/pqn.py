@@ -60,7 +60,7 @@ from popmarl.networks.distributions import best_action, epsilon_greedy, of_actio
 from popmarl.networks.heads import RecurrentNetwork
 from popmarl.networks.memory import SequenceMask
 from popmarl.networks.torsos import Mlp, TorsoSetting
-from popmarl.spaces.teams import Discrete, Team, View, targets_of, width
+from popmarl.spaces.teams import Discrete, Team, View, width
 
 
 class PolicyParams(NamedTuple):
@@ -125,10 +125,7 @@ class PQN(Extensible):
 
     def q_network(self, team: Team) -> RecurrentNetwork:
         view, outputs = self.network_view(team.view), width(team.actions)
-        aimed = targets_of(team.actions)
-        return RecurrentNetwork(
-            self.network, view, outputs, self.memory, layer_norm=True, targets=aimed
-        )
+        return RecurrentNetwork(self.network, view, outputs, self.memory, layer_norm=True)
 
     def blank_memory(self, team: Team) -> PyTree:
         return jnp.zeros(self.memory) if self.memory else ()

@@ -1,6 +1,5 @@
 """Whole networks: a torso, and a head that reads its features. Inputs may have any leading axes."""
 
-import math
 from typing import TYPE_CHECKING
 
 import flax.linen as nn
@@ -12,11 +11,10 @@ from popmarl.core.experience import PyTree
 from popmarl.networks.distributions import Categorical, Gaussian, MultiCategorical
 from popmarl.networks.layers import Dense
 from popmarl.networks.memory import Gru, SequenceMask
-from popmarl.networks.torsos import Torso, features, scaled, split_entities, torso_for
+from popmarl.networks.torsos import Torso, features, scaled, torso_for
 from popmarl.spaces.teams import Actions, Box, Discrete, MultiDiscrete, View, leading_axes, width
 
 POLICY_GAIN = 0.01  # small first outputs, so that a policy starts out undecided
-_KEY = 16  # numbers, by which a pointer tells targets apart
 
 
 class Network(nn.Module):
@@ -63,17 +61,15 @@ class RecurrentNetwork(nn.Module):
     outputs: int
     memory_size: int = 0
     layer_norm: bool = False
-    targets: int = 0  # of the outputs, as of a `Discrete`'s actions
 
     @nn.compact
     def __call__(
         self, views: PyTree, memory: PyTree, along: SequenceMask | None = None
     ) -> tuple[Array, PyTree]:
         """The outputs, and the memory after the view. With `along`, the first axis is time."""
-        views = scaled(self.torso, views, self.view)
-        x = _features(self.torso, views, self.view, self.layer_norm)
+        x = _features(self.torso, scaled(self.torso, views, self.view), self.view, self.layer_norm)
         x, memory = _with_memory(self.memory_size, x, memory, along)
-        return _outputs(x, self.outputs, 1.0, _aimed_at(views, self.view, self.targets)), memory
+        return _head(self.outputs, 1.0)(x), memory
 
     if TYPE_CHECKING:
 
@@ -99,17 +95,14 @@ class Actor(nn.Module):
         along: SequenceMask | None = None,
     ) -> tuple[Categorical | MultiCategorical | Gaussian, PyTree]:
         """The distribution, and the memory after the view. With `along`, the first axis is time."""
-        views = scaled(self.torso, views, self.view)
-        x = _features(self.torso, views, self.view)
+        x = _features(self.torso, scaled(self.torso, views, self.view), self.view)
         x, memory = _with_memory(self.memory_size, x, memory, along)
         if isinstance(self.actions, MultiDiscrete):
             assert legal is not None
             parts = map(self.actions.split, (_head(width(self.actions), POLICY_GAIN)(x), legal))
             return MultiCategorical(tuple(map(Categorical.over_legal, *parts))), memory
         if isinstance(self.actions, Discrete):
-            rows = _aimed_at(views, self.view, self.actions.targets)
-            logits = _outputs(x, self.actions.size, POLICY_GAIN, rows)
-            return Categorical.over_legal(logits, legal), memory
+            return Categorical.over_legal(_head(self.actions.size, POLICY_GAIN)(x), legal), memory
         (size,) = self.actions.shape
         log_std = self.param("log_std", nn.initializers.constant(-0.5), (size,))
         mean = _head(size, POLICY_GAIN)(x)
@@ -130,31 +123,6 @@ def _features(torso: Torso, views: PyTree, space: View, layer_norm: bool = False
     rows = jax.tree.map(lambda x: x.reshape(-1, *x.shape[len(leading) :]), views)
     found = features(torso, rows, space, layer_norm)
     return found.reshape(*leading, found.shape[-1])
-
-
-def _aimed_at(views: PyTree, space: View, targets: int) -> Array | None:
-    """The rows at which actions aim, [..., target, width], with zeros in those not shown."""
-    if not targets:
-        return None
-    assert isinstance(space, Box)
-    assert space.entities
-    _, rows, shown = split_entities(views, *space.entities)
-    return jnp.where(shown, rows, 0.0)[..., -targets:, :]
-
-
-def _outputs(x: Array, count: int, gain: float, aimed_at: Array | None) -> Array:
-    """A linear head, or a *pointer network* (Vinyals et al., 2015) for the actions that aim.
-
-    That scores each target by the product of a key, made from its row, with one query, made from
-    the features. So what is learned of attacking one foe holds for attacking any.
-    """
-    if aimed_at is None:
-        return _head(count, gain)(x)
-    plain = count - aimed_at.shape[-2]
-    others, base, query = jnp.split(_head(plain + 1 + _KEY, gain)(x), [plain, plain + 1], -1)
-    keys = nn.relu(Dense(_KEY, 1.0, name="keys")(aimed_at))
-    aimed = base + (keys * query[..., None, :]).sum(-1) / math.sqrt(_KEY)
-    return jnp.concatenate([others, aimed], -1)
 
 
 def _head(outputs: int, gain: float) -> Dense:

@@ -53,20 +53,12 @@ class Box:
 
 @dataclass(frozen=True)
 class Discrete:
-    """The integers from 0 to `size` - 1.
-
-    The last `targets` of them may each aim at an entity: at the view's last rows, in their order.
-    """
+    """The integers from 0 to `size` - 1."""
 
     size: int
-    targets: int = 0
 
     def __post_init__(self) -> None:
-        for name in ("size", "targets"):
-            _settle(self, name, operator.index, "a whole number")
-
-    def __repr__(self) -> str:
-        return f"Discrete(size={self.size}{f', targets={self.targets}' * bool(self.targets)})"
+        _settle(self, "size", operator.index, "a whole number")
 
 
 @dataclass(frozen=True)
@@ -213,10 +205,6 @@ def width(actions: Actions) -> int:
     if isinstance(actions, MultiDiscrete):
         return sum(actions.sizes)
     return actions.size if isinstance(actions, Discrete) else actions.shape[0]
-
-
-def targets_of(actions: Actions) -> int:
-    return actions.targets if isinstance(actions, Discrete) else 0
 
 
 def with_mask(actions: Actions, seen: Observation) -> Observation:

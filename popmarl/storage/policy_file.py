@@ -112,8 +112,6 @@ def _space_of(table: object, key: str) -> Any:
 def _table_of(space: View | Actions) -> Table:
     if isinstance(space, Mapping):
         return {"parts": {name: _table_of(part) for name, part in space.items()}}
-    if isinstance(space, Discrete) and not space.targets:
-        return {"size": space.size}
     return {key: value for key, value in dataclasses.asdict(space).items() if value is not None}
 
 

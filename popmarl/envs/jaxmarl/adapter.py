@@ -14,7 +14,7 @@ from popmarl.envs.adapting import conformed
 from popmarl.envs.jaxmarl.families import Family
 from popmarl.envs.jaxmarl.squad import Agent, ByAgent, Squad
 from popmarl.envs.protocol import Env, Step, rules_in_32_bits
-from popmarl.spaces.teams import Team
+from popmarl.spaces.teams import Box, Team
 
 
 class State(NamedTuple):
@@ -34,19 +34,16 @@ class JaxMarl(Env):
         observations, inner = jax.eval_shape(family.reset, key)
         views = jax.eval_shape(family.views, observations)
         self._spaces = {agent: env.action_space(agent) for agent in family.agents}
-        self._squads = {
-            name: Squad(agents, views, self._spaces, ids, family.rows())
-            for name, agents in teams.items()
-        }
+        self._squads = {name: Squad(a, views, self._spaces, ids) for name, a in teams.items()}
         self._like = jax.eval_shape(lambda x: family.step(key, x, self._no_actions())[:2], inner)
         seen = jax.eval_shape(lambda: self.observe(self.reset(key)))
         self.teams = tuple(
             Team(
                 name,
                 len(squad.agents),
-                squad.space(seen[name].view),
+                _space(seen[name].view),
                 squad.actions,
-                None if seen[name].critic_view is None else squad.space(seen[name].critic_view),
+                None if seen[name].critic_view is None else _space(seen[name].critic_view),
             )
             for name, squad in self._squads.items()
         )
@@ -132,6 +129,10 @@ class JaxMarl(Env):
 
     def _by_team(self, values: ByAgent, dtype: Any) -> dict[str, Array]:
         return {name: squad.stack(values, dtype) for name, squad in self._squads.items()}
+
+
+def _space(views: Any) -> Box:
+    return Box(views.shape[1:], dtype=views.dtype.name)
 
 
 def _render(family: Family, state: State) -> np.ndarray:

@@ -14,8 +14,8 @@ from jax import Array
 from popmarl.arrays.trees import take
 from popmarl.core.experience import PyTree
 from popmarl.envs import single_agent
-from popmarl.envs.jaxmarl import kitchen, pictures, units
-from popmarl.envs.jaxmarl.squad import Agent, ByAgent, Rows, as_view
+from popmarl.envs.jaxmarl import kitchen, pictures
+from popmarl.envs.jaxmarl.squad import Agent, ByAgent, as_view
 from popmarl.envs.protocol import GameType
 
 _SOUP_REWARD = 20
@@ -53,10 +53,6 @@ class Family:
 
     def views(self, observations: PyTree) -> ByAgent:
         return {agent: as_view(seen) for agent, seen in self.by_agent(observations).items()}
-
-    def rows(self) -> Rows | None:
-        """Of views that end in a list of entities."""
-        return None
 
     def world_state(self, observations: PyTree) -> Array | None:
         return None
@@ -147,20 +143,6 @@ class Smax(Family):
     def _standing(self, state: PyTree) -> Array:
         """Whether each side has a unit left."""
         return jnp.stack([x.any() for x in jnp.split(self._alive(state), [self.env.num_allies])])
-
-
-class SmaxEntities(Smax):
-    """The same game, in which a view lists the other units, and an attack aims at one of them."""
-
-    def views(self, observations: PyTree) -> ByAgent:
-        foes = [self.env.num_enemies] * self.env.num_allies
-        foes += [self.env.num_allies] * self.env.num_enemies
-        views = zip(super().views(observations).items(), foes, strict=False)
-        return {agent: units.as_entities(self.env, view, count) for (agent, view), count in views}
-
-    def rows(self) -> Rows:
-        others = self.env.num_allies + self.env.num_enemies - 1
-        return Rows(others, units.row_width(self.env), self.env.num_movement_actions)
 
 
 class Overcooked(Family):

@@ -17,24 +17,12 @@ from popmarl.core.errors import UserError, unknown
 from popmarl.core.field_types import as_spelled
 from popmarl.envs.contract import check_shapes
 from popmarl.envs.jaxmarl.adapter import JaxMarl
-from popmarl.envs.jaxmarl.families import (
-    Family,
-    OvercookedFeatures,
-    Particles,
-    Smax,
-    SmaxEntities,
-    family_of,
-)
+from popmarl.envs.jaxmarl.families import Family, OvercookedFeatures, Particles, Smax, family_of
 from popmarl.envs.jaxmarl.squad import Agent
 from popmarl.envs.protocol import MAX_TEAMS
 from popmarl.envs.unused_options import refuse_unused
 
-_VIEWS = {  # of the games that have a choice: JaxMARL's own, and ours
-    "overcooked": ("grid", "features"),
-    "SMAX": ("flat", "entities"),
-    "HeuristicEnemySMAX": ("flat", "entities"),
-}
-_OUR_VIEWS: dict[str, type[Family]] = {"features": OvercookedFeatures, "entities": SmaxEntities}
+_VIEWS = ("grid", "features")  # of Overcooked
 _PARTICLE_OPTIONS = (  # MPE reads these from its **kwargs, and ignores any others
     *("rad", "moveable", "silent", "collide", "mass", "accel", "max_speed", "u_noise", "c_noise"),
     *("damping", "contact_force", "contact_margin"),
@@ -51,7 +39,9 @@ def from_jaxmarl(name: str, options: Mapping[str, Any]) -> JaxMarl:
         _require_playable(jaxmarl, name)
         refuse_unused(f"jaxmarl/{name}", options)
         theirs = {key: value for key, value in options.items() if key not in _our_options(name)}
-        view = _chosen_view(name, options)
+        view = as_spelled(str(options.get("view", "grid")), _VIEWS)
+        if name == "overcooked" and view not in _VIEWS:
+            raise unknown("env.view", view, _VIEWS)
         ids = options.get("agent_ids", False)
         if not isinstance(ids, bool):
             raise UserError(f"env.agent_ids should be true or false, but is {ids!r}.")
@@ -59,7 +49,7 @@ def from_jaxmarl(name: str, options: Mapping[str, Any]) -> JaxMarl:
             family = family_of(jaxmarl.make(name))
             if arguments := _arguments(jaxmarl, name, family, theirs):
                 family = family_of(jaxmarl.make(name, **arguments))
-            family = _OUR_VIEWS[view](family.env) if view in _OUR_VIEWS else family
+            family = OvercookedFeatures(family.env) if view == "features" else family
             adapted = JaxMarl(family, _teams(family, options.get("teams")), ids)
             if theirs.get("shared_rewards"):  # of the coin game, which keeps no record of it
                 adapted.game_type = "cooperative"
@@ -77,21 +67,7 @@ def from_jaxmarl(name: str, options: Mapping[str, Any]) -> JaxMarl:
 
 
 def _our_options(name: str) -> tuple[str, ...]:
-    return ("teams", "agent_ids", *["view"] * (name in _VIEWS))
-
-
-def _chosen_view(name: str, options: Mapping[str, Any]) -> str:
-    if name not in _VIEWS or "view" not in options:
-        return ""
-    view = as_spelled(str(options["view"]), _VIEWS[name])
-    if view not in _VIEWS[name]:
-        raise unknown("env.view", view, _VIEWS[name])
-    if view == "entities" and options.get("observation_type", "unit_list") != "unit_list":
-        raise UserError(
-            "env.view=entities is made from SMAX's list of units. Remove env.observation_type, "
-            "or set env.view=flat."
-        )
-    return view
+    return ("teams", "agent_ids", *["view"] * (name == "overcooked"))
 
 
 @contextlib.contextmanager

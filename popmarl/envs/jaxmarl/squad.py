@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -16,14 +16,6 @@ Agent: TypeAlias = Hashable
 ByAgent: TypeAlias = Mapping[Agent, Any]
 
 
-class Rows(NamedTuple):
-    """The entities at the end of a view."""
-
-    number: int
-    width: int
-    plain_actions: int  # after these, each action aims at an entity
-
-
 class Squad:
     """Agents that share a policy though their spaces may differ.
 
@@ -32,27 +24,14 @@ class Squad:
     """
 
     def __init__(
-        self,
-        agents: Sequence[Agent],
-        views: ByAgent,
-        spaces: ByAgent,
-        with_ids: bool,
-        rows: Rows | None = None,
+        self, agents: Sequence[Agent], views: ByAgent, spaces: ByAgent, with_ids: bool
     ) -> None:
-        self.agents, self._spaces, self._rows = tuple(agents), spaces, rows
+        self.agents, self._spaces = tuple(agents), spaces
         self._widths = [_width(spaces[agent]) for agent in agents]
         self.actions = action_space(spaces[agents[int(np.argmax(self._widths))]])
-        if rows and isinstance(self.actions, Discrete) and len(set(self._widths)) == 1:
-            self.actions = Discrete(self.actions.size, self.actions.size - rows.plain_actions)
         self._shapes_differ = len({views[agent].shape for agent in agents}) > 1
         # A policy that serves unlike agents must be told which one it is acting for.
         self._with_ids = with_ids or self._shapes_differ or len(set(self._widths)) > 1
-
-    def space(self, views: Any) -> Box:
-        """Of `views` or `critic_views`."""
-        shape, rows = views.shape[1:], self._rows
-        entities = rows and (shape[0] - rows.number * rows.width, rows.width)
-        return Box(shape, dtype=views.dtype.name, entities=entities)
 
     def stack(self, values: ByAgent, dtype: Any) -> Array:
         """One scalar of each: [agent]."""
@@ -67,14 +46,10 @@ class Squad:
         if not self._with_ids:
             return stacked
         ids = jnp.eye(count, dtype=stacked.dtype).reshape(count, *[1] * (stacked.ndim - 2), count)
-        return self._extended(stacked, [jnp.broadcast_to(ids, (*stacked.shape[:-1], count))])
-
-    def _extended(self, view: Array, more: Sequence[Array]) -> Array:
-        """Entities stay at the end."""
-        return joined([*more, view] if self._rows else [view, *more])
+        return jnp.concatenate([stacked, jnp.broadcast_to(ids, (*stacked.shape[:-1], count))], -1)
 
     def critic_views(self, views: ByAgent, world: Array | None) -> Array | None:
-        """Each agent's own view, with the world's state or else with all the other views."""
+        """Each agent's own view, followed by the world's state or else by all the other views."""
         if world is None and len(views) == 1:
             return None
         wide = []
@@ -82,7 +57,7 @@ class Squad:
             others = [
                 view for other, view in views.items() if other != agent or self._shapes_differ
             ]
-            wide.append(self._extended(own, others if world is None else [world]))
+            wide.append(joined([own, *(others if world is None else [world])]))
         return jnp.stack(wide)
 
     def legal(self, masks: ByAgent | None) -> Array | None:

@@ -1,10 +1,12 @@
 """The default settings suit the rules of other people's games."""
 
+import jax
 import pytest
 from pgx import animal_shogi, gardner_chess
 from pgx._src.games import chess, go, shogi
 
-from popmarl import configure
+from popmarl import Trainer, configure
+from popmarl.arrays.trees import bytes_of
 
 LEARNERS = ("ppo", "mmd", "pqn", "dqn", "sac", "actor_critic")
 LONGEST = {  # in moves by both players
@@ -67,3 +69,11 @@ def test_large_rewards_are_brought_to_about_one(env, usual_reward):
 def test_the_short_games_keep_the_settings_that_their_results_were_measured_with(preset, tuned):
     learner = configure(preset).learner.built
     assert (learner.discount, learner.gae_lambda) == (0.9, tuned)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("game", [*LONGEST, "2048", "connect_four", "tic_tac_toe"])
+def test_alphazero_traces_in_each_open_game_and_a_member_holds_under_a_gigabyte(game):
+    trainer = Trainer(configure(env=f"pgx/{game}", learner="alphazero", population=1, devices=1))
+    state, _ = jax.eval_shape(lambda: trainer.round(trainer.init()))
+    assert bytes_of(state) < 1e9

@@ -1,0 +1,78 @@
+"""The win rate in SMAX's `smacv2_5_units` against time, beside JaxMARL's own MAPPO.
+
+    python experiments/smax_race.py
+
+It trains whatever has no line in `results/smax_race.jsonl`, prints the manual's table, and draws
+`runs/smax_race/smax_race.png`. It needs the extra `jaxmarl`. JaxMARL's line was recorded from what
+its `mappo_rnn_smax.py` logs, and is not made here. Each point of that curve is the mean of five
+updates. All win rates are those of training, with its exploration.
+"""
+
+import functools
+import time
+from pathlib import Path
+
+import jobs
+import matplotlib.pyplot as plt
+import numpy as np
+
+import popmarl
+
+OUT, PEER = Path("runs/smax_race"), "JaxMARL's MAPPO"
+GAME = {"name": "jaxmarl/HeuristicEnemySMAX", "scenario": "smacv2_5_units"}
+THEIR_SIZES = {"num_envs": 128, "rollout_length": 128, "epochs": 4, "minibatches": 4}
+THEIR_SIZES |= {"memory": 128, "critic_memory": 128, "network": {"hidden": [128]}}
+RUNS = {
+    "`vdn`": ({"name": "vdn", "epochs": 1, "learning_rate": 4e-3}, 6_000_000),
+    "`mappo` at JaxMARL's sizes": ({"name": "mappo", "optimizer": "adam", **THEIR_SIZES}, 131_072),
+}
+
+
+class Curve(popmarl.Callback):
+    def __init__(self):
+        self.began, self.points = time.perf_counter(), {"steps": [], "seconds": [], "won": []}
+
+    def on_log(self, rows):
+        seconds = round(time.perf_counter() - self.began, 1)
+        point = rows[0]["steps"], seconds, round(rows[0]["allies_won"], 3)
+        for own, value in zip(self.points.values(), point, strict=True):
+            own.append(value)
+
+
+def trained(learner, steps):
+    curve, log = Curve(), {"points": 75, "test_every": 0, "progress": False}
+    config = popmarl.configure(
+        env=GAME, learner=learner, steps=steps, seed=1, population=1, log=log
+    )
+    popmarl.train(config, OUT / learner["name"], callbacks=[curve])
+    return curve.points
+
+
+def row(name, result, goal):
+    """A run reaches the goal at the first of three points in a row that do."""
+    steps, seconds, won = (np.array(result[x]) for x in ("steps", "seconds", "won"))
+    stays = np.lib.stride_tricks.sliding_window_view(won >= goal, 3).all(-1)
+    reached = f"{seconds[stays.argmax()]:,.0f}" if stays.any() else ""
+    speed = (steps[-1] - steps[0]) / (seconds[-1] - seconds[0])
+    figures = f"{steps[-1] / 1e6:.1f}M | {seconds[-1]:,.0f} | {speed:,.0f} | {won[-3:].mean():.2f}"
+    return f"| {name} | {figures} | {reached} |"
+
+
+def draw(done):
+    figure, axes = plt.subplots(figsize=(6, 3), layout="constrained")
+    for name, label in (("`vdn`", "popmarl's VDN"), (PEER, PEER)):
+        axes.plot(np.array(done[name]["seconds"]) / 60, done[name]["won"], label=label)
+    axes.set(xlabel="minutes on one core", ylabel="win rate in training", xlim=0, ylim=(0, 1))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False, loc="lower right")
+    OUT.mkdir(parents=True, exist_ok=True)
+    figure.savefig(OUT / "smax_race.png", dpi=110)
+
+
+if __name__ == "__main__":
+    results = jobs.complete(
+        "smax_race", {name: functools.partial(trained, *run) for name, run in RUNS.items()}
+    )
+    final = np.mean(results[PEER]["won"][-3:])
+    print(*(row(name, results[name], final) for name in (PEER, *RUNS)), sep="\n")
+    draw(results)

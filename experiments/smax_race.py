@@ -23,7 +23,7 @@ GAME = {"name": "jaxmarl/HeuristicEnemySMAX", "scenario": "smacv2_5_units"}
 THEIR_SIZES = {"num_envs": 128, "rollout_length": 128, "epochs": 4, "minibatches": 4}
 THEIR_SIZES |= {"memory": 128, "critic_memory": 128, "network": {"hidden": [128]}}
 RUNS = {
-    "`vdn`": ({"name": "vdn", "epochs": 1, "learning_rate": 4e-3}, 6_000_000),
+    "`mappo`": ({"name": "mappo"}, 10_000_000),
     "`mappo` at JaxMARL's sizes": ({"name": "mappo", "optimizer": "adam", **THEIR_SIZES}, 131_072),
 }
 
@@ -44,7 +44,7 @@ def trained(learner, steps):
     config = popmarl.configure(
         env=GAME, learner=learner, steps=steps, seed=1, population=1, log=log
     )
-    popmarl.train(config, OUT / learner["name"], callbacks=[curve])
+    popmarl.train(config, OUT / str(steps), callbacks=[curve])
     return curve.points
 
 
@@ -60,7 +60,7 @@ def row(name, result, goal):
 
 def draw(done):
     figure, axes = plt.subplots(figsize=(6, 3), layout="constrained")
-    for name, label in (("`vdn`", "popmarl's VDN"), (PEER, PEER)):
+    for name, label in (("`mappo`", "popmarl's MAPPO"), (PEER, PEER)):
         axes.plot(np.array(done[name]["seconds"]) / 60, done[name]["won"], label=label)
     axes.set(xlabel="minutes on one core", ylabel="win rate in training", xlim=0, ylim=(0, 1))
     axes.spines[["top", "right"]].set_visible(False)

@@ -37,6 +37,7 @@ leads to positions that self-play alone would never meet.
 
 **Replay.** An example costs a search, and so is worth learning from several times. Each game keeps
 its newest ones. If the team declares `symmetries`, each use of an example takes one at random.
+Outside training, a search judges each position by the mean over all of them.
 
 **Papers.** Silver et al., "A general reinforcement learning algorithm that masters chess, shogi,
 and Go through self-play" (2018); Danihelka et al., "Policy improvement by planning with Gumbel"
@@ -184,6 +185,18 @@ class AlphaZero(DataParallelLearner):
         outputs = self.both_heads(team).apply(params, view)
         return Categorical.over_legal(outputs[..., :-1], legal), outputs[..., -1]
 
+    def judge_every_way(
+        self, team: Team, params: PyTree, view: PyTree, legal: Array | None
+    ) -> tuple[Categorical, Array]:
+        """The mean over the board's symmetries, in which the network's errors partly cancel."""
+        assert legal is not None
+        actions = jnp.arange(len(legal))
+        ways = [(view, actions), *(turn(view, actions) for turn in team.symmetries)]
+        views, orders = jax.tree.map(lambda *x: jnp.stack(x), *ways)
+        priors, values = self.judge(team, params, views, legal[orders])
+        logits = jnp.take_along_axis(priors.log_probs, orders.argsort(), -1).mean(0)
+        return Categorical.over_legal(logits, legal), values.mean()
+
     def probabilities(
         self, team: Team, policy: PolicyParams, memory: PyTree, seen: Observation
     ) -> Array:
@@ -213,8 +226,7 @@ class AlphaZero(DataParallelLearner):
         simulations: int | None,
     ) -> Choice:
         search_key, whether_key, which_key = jax.random.split(key, 3)
-        count = simulations or self.simulations
-        action, found = self.search(team, policy, model, state, search_key, greedy, count)
+        action, found = self.search(team, policy, model, state, search_key, greedy, simulations)
         if simulations is None:  # in training
             strays = jax.random.uniform(whether_key, (), jnp.float32) < policy.habits.random_moves
             stray = random_action(team.actions, model.observe(state), which_key)
@@ -229,13 +241,14 @@ class AlphaZero(DataParallelLearner):
         state: PyTree,
         key: Array,
         greedy: bool,
-        simulations: int,
+        simulations: int | None,
     ) -> tuple[Array, Found]:
         """In one position. `mctx` takes a batch, and here that is a batch of one."""
+        judge = self.judge if simulations is None else self.judge_every_way
 
         def expand(params: PyTree, key: Array, action: Array, state: PyTree) -> PyTree:
             move = model.step(take(state, 0), action[0], key)
-            prior, value = self.judge(team, params, *model.observe(move.state)[:2])
+            prior, value = judge(team, params, *model.observe(move.state)[:2])
             discount = policy.habits.discount * move.discount
             # `mctx` goes on below an episode's end. So that repeats a position, and counts for 0.
             found = mctx.RecurrentFnOutput(
@@ -248,7 +261,7 @@ class AlphaZero(DataParallelLearner):
 
         view, legal = model.observe(state)[:2]
         assert legal is not None
-        prior, value = self.judge(team, policy.params, view, legal)
+        prior, value = judge(team, policy.params, view, legal)
         logits = prior.log_probs / policy.habits.prior_temperature
         root = mctx.RootFnOutput(prior_logits=logits, value=value, embedding=state)
         searched = mctx.gumbel_muzero_policy(
@@ -256,7 +269,7 @@ class AlphaZero(DataParallelLearner):
             key,
             tile(root, 1),
             expand,
-            simulations,
+            simulations or self.simulations,
             invalid_actions=~legal[None],
             qtransform=functools.partial(
                 mctx.qtransform_completed_by_mix_value,

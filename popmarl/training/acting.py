@@ -104,6 +104,7 @@ def searched(
     """In one game, whose state may be in 64 bits. As in `Seat.act`, the action is always legal."""
     assert isinstance(player, Learner)
     model = GameModel(env)
+    team = replace(team, symmetries=env.teams[0].symmetries)  # an exported policy has none
     choice = narrowed(player.act_with_model(team, policy, model, state, key, greedy, simulations))
     seen = model.observe(state)
     assert seen.legal is not None

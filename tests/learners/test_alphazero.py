@@ -122,10 +122,10 @@ def test_eval_searches_when_asked_also_in_a_mixture(ignorant):
 
 @pytest.mark.promise
 def test_league_searches_when_asked(ignorant):
-    """Without a search, the members play about as `random` does."""
-    found = ignorant.league(episodes=64, snapshots=0, simulations=32)
-    chance = found["players"]["left"].index("random")
-    assert min(found["win_rates"][x][chance] for x in range(2)) > 0.7
+    """Ten piles in thirteen are wins for whoever starts, but only if they know how."""
+    found = (ignorant.league(episodes=64, snapshots=0, simulations=x) for x in (0, 32))
+    glancing, searching = (np.mean(np.array(x["win_rates"])[:2, :2]) for x in found)
+    assert searching > glancing + 0.07
 
 
 def test_targets_follow_a_game_only_as_far_as_the_search_approves_of_its_moves():
@@ -142,6 +142,19 @@ def test_targets_follow_a_game_only_as_far_as_the_search_approves_of_its_moves()
     steps = Trajectory(None, (), action, Found(policy, value), reward, discount, None, last, None)
     found = AlphaZero(reward_scale=2).value_targets(steps, {"return_lambda": 1.0, "discount": 0.5})
     np.testing.assert_allclose(found, [0.75 * 0.1 - 0.25 * 0.5, 1, 2, 0.4, 0.5, 0.6], atol=1e-6)
+
+
+def test_a_turned_board_is_judged_as_the_board_itself_is():
+    """A quarter turn is not its own inverse, as a mirror is."""
+    team, learner = popmarl.make_env("pgx/tic_tac_toe").teams[0], AlphaZero()
+    view, legal = jax.random.bernoulli(KEY, 0.4, team.view.shape), jnp.arange(9) % 4 != 1
+    params = learner.both_heads(team).init(KEY, view)
+    judge = jax.jit(lambda *seen: learner.judge_every_way(team, params, *seen))
+    prior, value = judge(view, legal)
+    for turn in team.symmetries:
+        turned_prior, turned_value = judge(*turn(view, legal))
+        np.testing.assert_allclose(turned_prior.log_probs, turn(view, prior.log_probs)[1], 1e-6)
+        np.testing.assert_allclose(turned_value, value, atol=1e-7)
 
 
 def test_a_ring_keeps_its_newest_examples_and_a_symmetry_turns_each_as_a_whole():
@@ -340,8 +353,8 @@ def test_it_resumes_in_a_league_with_snapshots_pbt_a_curriculum_and_seeds(tmp_pa
         devices=1,
     )
     whole = popmarl.train(config, tmp_path / "whole")
-    popmarl.train(popmarl.configure(config, steps=120), tmp_path / "parts")
-    resumed = popmarl.train(config, tmp_path / "parts", resume=True)
+    halves = popmarl.train(popmarl.configure(config, steps=120), tmp_path / "parts")
+    resumed = [run.resume(steps=240) for run in halves]
     policies = [[run.policy("left", 1).params for run in runs] for runs in (whole, resumed)]
     jax.tree.map(np.testing.assert_array_equal, *policies)
 

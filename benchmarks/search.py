@@ -3,14 +3,14 @@
     python benchmarks/search.py [key=value ...]
 
 It times the preset `connect-four-search` on one core. The bare search is as pgx's own example has
-it: one batch of positions, pgx's `step`, and dense layers. The figures are medians of turns.
+it: one batch of positions, pgx's `step`, and JAX's own layers. The figures are medians of turns.
 """
 
 import itertools
 import statistics
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from workers import pin_to_one_core
@@ -18,7 +18,7 @@ from workers import pin_to_one_core
 TURNS = 5
 
 
-def bare_search(hidden: Sequence[int], games: int, simulations: int) -> Callable[[], Any]:
+def bare_search(network: Mapping[str, Any], games: int, simulations: int) -> Callable[[], Any]:
     import jax
     import jax.numpy as jnp
     import mctx
@@ -26,13 +26,19 @@ def bare_search(hidden: Sequence[int], games: int, simulations: int) -> Callable
 
     env, key = pgx.make("connect_four"), jax.random.key(0)
     states = jax.vmap(env.init)(jax.random.split(key, games))
-    sizes = itertools.pairwise([states.observation[0].size, *hidden, env.num_actions + 1])
-    weights = [(jax.random.normal(key, x) / x[0] ** 0.5, jnp.zeros(x[1])) for x in sizes]
+    rows, columns, planes = states.observation[0].shape
+    (channels,), side = network["channels"], network["kernel"]
+    inputs = (rows - side + 1) * (columns - side + 1) * channels
+    sizes = itertools.pairwise([inputs, *network["hidden"], env.num_actions + 1])
+    shapes = [(side, side, planes, channels), *sizes]
+    weights = [(jax.random.normal(key, x) / x[0] ** 0.5, jnp.zeros(x[-1])) for x in shapes]
 
     def judge(weights: Any, states: Any) -> dict[str, Any]:
-        x = states.observation.reshape(games, -1).astype(jnp.float32)
-        for layer, (matrix, bias) in enumerate(weights):
-            x = (jax.nn.relu(x) if layer else x) @ matrix + bias
+        (kernel, bias), *dense = weights
+        x, axes = states.observation.astype(jnp.float32), ("NHWC", "HWIO", "NHWC")
+        x = jax.lax.conv_general_dilated(x, kernel, (1, 1), "VALID", dimension_numbers=axes) + bias
+        for matrix, bias in dense:
+            x = jax.nn.relu(x).reshape(games, -1) @ matrix + bias
         logits = jnp.where(states.legal_action_mask, x[:, :-1], -1e9)
         return {"prior_logits": logits, "value": x[:, -1]}
 
@@ -65,7 +71,7 @@ def main() -> None:
     config = popmarl.configure("connect-four-search", **parse_overrides(sys.argv[1:]))
     learner = tomllib.loads(config.to_toml())["learner"]
     games, simulations, moves = (learner[x] for x in ("num_envs", "simulations", "rollout_length"))
-    bare = bare_search(learner["network"]["hidden"], games, simulations)
+    bare = bare_search(learner["network"], games, simulations)
     launch, state = started(config)
 
     def train() -> None:

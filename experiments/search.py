@@ -23,7 +23,11 @@ import pyspiel
 import popmarl
 
 OUT, KEY = Path("runs/search"), jax.random.key(0)
-SEEDS = {"Connect Four": (2, 3, 4), "tic-tac-toe": (1, 2, 3), "Othello": (1,)}  # which tuning never saw
+SEEDS = {
+    "Connect Four": (2, 3, 4),
+    "tic-tac-toe": (1, 2, 3),
+    "Othello": (1,),
+}  # which tuning never saw
 WORTH = {"+": 1, "0": 0, "-": -1, ".": -2}
 SIMULATIONS = (0, 64, 600)
 OTHELLO_STEPS = {"alphazero": 5_500_000, "ppo": 57_000_000}

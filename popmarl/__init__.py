@@ -19,6 +19,7 @@ _PUBLIC = {
     "core.errors": ["UserError"],
     "evaluation.api": ["evaluate", "rollout", "watch"],
     "evaluation.human": ["play"],
+    "interop.api": ["to_gymnasium", "to_jaxmarl", "to_pettingzoo"],
     "players.who": ["load_policy"],
     "policies.policy": ["Policy"],
     "core.experience": ["Choice", "Clock", "Observation", "Trajectory"],

@@ -19,6 +19,9 @@ from popmarl.evaluation.api import evaluate as evaluate
 from popmarl.evaluation.api import rollout as rollout
 from popmarl.evaluation.api import watch as watch
 from popmarl.evaluation.human import play as play
+from popmarl.interop.api import to_gymnasium as to_gymnasium
+from popmarl.interop.api import to_jaxmarl as to_jaxmarl
+from popmarl.interop.api import to_pettingzoo as to_pettingzoo
 from popmarl.league.matchmaking import Candidates as Candidates
 from popmarl.league.matchmaking import Matchmaker as Matchmaker
 from popmarl.learners.protocol import Learner as Learner

@@ -42,18 +42,22 @@ def check_env(env: object, *, games: int = 16, steps: int = 200, seed: int = 0) 
     `env` is an environment, or a name, class or factory. Each of `games` is followed until it
     ends, or for `steps`.
     """
-    claim_cores()
-    share_gpus()
     given = validated(_Trial, {"games": games, "steps": steps, "seed": seed}, "")
-    if isinstance(env, str) or inspect.isclass(env) or inspect.isfunction(env):
-        game = load_env(components.as_table(env))
-    else:
-        game = adapted(Env, env, type(env).__name__)  # type: ignore[type-abstract]
-    contract.check_teams(game)
+    game = as_env(env)
     seen = jax.eval_shape(lambda: [team.blank_observation(team.size) for team in game.teams])
     needed = 2 * given.games * given.steps * bytes_of(seen)  # all games are played twice
     require_host_room(needed, "What the agents see in these games", "`games` or `steps`")
     contract.check_play(game, given.games, given.steps, given.seed)
+
+
+def as_env(given: object) -> Env:
+    """From an environment, or a name, class or factory."""
+    if isinstance(given, str) or inspect.isclass(given) or inspect.isfunction(given):
+        return load_env(components.as_table(given))
+    claim_cores()
+    share_gpus()
+    contract.check_teams(env := adapted(Env, given, type(given).__name__))  # type: ignore[type-abstract]
+    return env
 
 
 def load_env(table: Table) -> Env:

@@ -14,6 +14,7 @@ from popmarl.envs.games.matrix import Matrix, RockPaperScissors
 from popmarl.envs.games.two_step import TwoStep
 from popmarl.envs.gymnax_adapter import from_gymnax
 from popmarl.envs.hide_and_seek.courtyard import Courtyard
+from popmarl.envs.hide_and_seek.physics.game import Physics
 from popmarl.envs.hide_and_seek.quadrant import Quadrant
 from popmarl.envs.hide_and_seek.rooms import Rooms
 from popmarl.envs.hide_and_seek.transfer.building import Blueprint, Shelter
@@ -84,6 +85,7 @@ ENVS = Kind(
         "hide_and_seek/quadrant": Quadrant,
         "hide_and_seek/rooms": Rooms,
         "hide_and_seek/courtyard": Courtyard,
+        "hide_and_seek/physics": Physics,
         "hide_and_seek/lock_and_return": LockAndReturn,
         "hide_and_seek/sequential_lock": SequentialLock,
         "hide_and_seek/blueprint": Blueprint,

@@ -19,6 +19,12 @@ T = TypeVar("T")
 _NEAR = 0.81  # of difflib's ratio: `rendre` is near `render`, and `view` is not near `review`
 _MOST_LETTERS = 2  # that a near miss adds or drops: `log_probabilities` is a name of its own
 _SETTINGS = {"network", "learning_starts"}  # `networks` and `learning_rates` are no misspellings
+_PORT = "Write its rules in JAX, as docs/new-environment.md shows."
+_NOT_JAX = {  # by the package that a game's class comes from: its name, and the way forward
+    "pettingzoo": ("PettingZoo", _PORT),
+    "gymnasium": ("Gymnasium", f"{_PORT} gymnax/NAME has many of them already."),
+    "pyspiel": ("OpenSpiel", "If it is small, name it instead, as in openspiel/kuhn_poker."),
+}
 
 
 class _Adapter:
@@ -44,6 +50,13 @@ class _Adapter:
 
 def adapted(base: type[T], made: object, what: str) -> T:
     """`made` as an instance of `base`. `what` names it, if it lacks a hook or has misspelt one."""
+    packages = {x.__module__.partition(".")[0] for x in type(made).__mro__}
+    for library, advice in (_NOT_JAX[x] for x in sorted(packages & _NOT_JAX.keys())):
+        if not hasattr(made, "teams"):
+            raise UserError(
+                f"{what} is a game of {library}'s, and popmarl compiles its games into training, "
+                f"so they must be pure JAX. {advice}"
+            )
     hooks: dict[str, Any] = {
         name: getattr(base, name, None)
         for owner in base.__mro__

@@ -121,6 +121,10 @@ class Env:
         """Scalars that describe a finished episode, from its last state. By default none."""
         return {}
 
+    def columns(self, state: PyTree) -> dict[str, dict[str, Array]]:
+        """More columns for `rollout`'s table: by team and name, [agent] or a scalar."""
+        return {}
+
     def render(self, state: PyTree) -> np.ndarray:
         """A picture, [height, width, 3] of uint8. Without this, the game can't be watched.
 
@@ -128,6 +132,10 @@ class Env:
         `legend`, which is false for all but the last frame of a strip.
         """
         raise NotImplementedError("This game can't be drawn.")
+
+    def in_between(self, before: PyTree, after: PyTree, share: float) -> PyTree:
+        """A state for `render`, part of the way through a step. With this, films are smooth."""
+        return before
 
     def keyboard_controls(self, team: str) -> Controls:
         """How a person plays in real time. Without this, they type each move's name."""

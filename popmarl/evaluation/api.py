@@ -4,7 +4,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, TypedDict, Unpack
+from typing import Annotated, Any, Literal, TypedDict, Unpack, overload
 
 from pydantic import Field
 
@@ -23,6 +23,7 @@ from popmarl.evaluation import footage
 from popmarl.matches import recording, scores
 from popmarl.matches.results import Scores
 from popmarl.matches.scores import Seating
+from popmarl.matches.table import Columns, table_of
 from popmarl.matches.worst_levels import worst_returns
 from popmarl.players.saved_run import SavedRun
 from popmarl.players.seating import seating
@@ -82,6 +83,11 @@ class ScoreOptions(Options):
     worst: Annotated[Share, Field(gt=0)] | None = None
 
 
+@dataclass(frozen=True)
+class RolloutOptions(Options):
+    table: bool = False
+
+
 def evaluate(
     target: Any,
     /,
@@ -113,13 +119,33 @@ def evaluate(
     return result
 
 
+@overload
 def rollout(
-    target: Any, /, *, episodes: int = 1, **options: Unpack[PlayOptions]
-) -> list[recording.Episode]:
-    """Whole episodes, step by step."""
-    given = validated(Options, {"episodes": episodes, **options}, "")
+    target: Any,
+    /,
+    *,
+    episodes: int = 1,
+    table: Literal[False] = False,
+    **options: Unpack[PlayOptions],
+) -> list[recording.Episode]: ...
+
+
+@overload
+def rollout(
+    target: Any, /, *, episodes: int = 1, table: Literal[True], **options: Unpack[PlayOptions]
+) -> Columns: ...
+
+
+def rollout(
+    target: Any, /, *, episodes: int = 1, table: bool = False, **options: Unpack[PlayOptions]
+) -> list[recording.Episode] | Columns:
+    """Whole episodes, step by step. Or as a `table`, columns with a row for each agent and step."""
+    given = validated(RolloutOptions, {"episodes": episodes, "table": table, **options}, "")
+    seated = _participants(target, given)[1]
+    if given.table:
+        return table_of(seated.env, _episodes(seated, given), given.episodes)
     kept, size, least = [], 0, sys.maxsize
-    for episode in _episodes(_participants(target, given)[1], given):
+    for episode in _episodes(seated, given):
         kept.append(episode)
         size += (own := bytes_of(episode))
         least = min(least, own)

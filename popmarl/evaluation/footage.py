@@ -19,6 +19,7 @@ from popmarl.arrays.trees import take
 from popmarl.core.errors import UserError, option
 from popmarl.core.experience import PyTree
 from popmarl.core.field_types import Real, Whole
+from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
 from popmarl.matches.recording import Episode
 from popmarl.runtime.memory import require_host_room
@@ -29,6 +30,7 @@ MAX_FRAMES = 2000  # in one GIF; Pillow holds them all in memory
 _EPISODE_FRAMES = 300  # that an episode may take in any case, while there is room
 _PAUSE = 1.2  # seconds on an episode's last frame
 _MOST_PER_SECOND = 50  # browsers slow a faster GIF down, so frames are skipped instead
+_SMOOTH, _MOST_IN_A_STEP = 25, 4  # frames, for a game that draws between its steps
 _GIF_TICK = 10  # milliseconds
 _STRIP_FRAMES, _STRIP_GAP = 6, 0.02  # the gap is a share of a frame's height
 _GIF_BYTES, _STRIP_BYTES = 2, 4  # in memory, for each pixel
@@ -57,7 +59,7 @@ def require_writable(suffix: str, look: Look) -> None:
 
 def steps_in_gif(env: Env, episodes: int, look: Look) -> int:
     """The most steps to draw of each episode, so that one long game doesn't fill the GIF."""
-    return (max(MAX_FRAMES // episodes, _EPISODE_FRAMES) - 1) * _pace(env, look)[1]
+    return int((max(MAX_FRAMES // episodes, _EPISODE_FRAMES) - 1) * _pace(env, look)[1])
 
 
 def write(env: Env, episodes: Iterator[Episode], count: int, path: Path, look: Look) -> None:
@@ -130,15 +132,18 @@ def _film(env: Env, episodes: Iterable[Episode], look: Look) -> Iterator[tuple[I
     per_second, stride = _pace(env, look)
     pause = max(_PAUSE / (look.speed or 1), 1 / per_second)
     for episode in episodes:
-        for time in range(0, last := _steps_of(episode), stride):
-            yield _picture(env, episode, time, look.size), 1 / per_second
+        last = _steps_of(episode)
+        for frame in range(math.ceil(last / stride)):
+            yield _picture(env, episode, frame * stride, look.size), 1 / per_second
         yield _picture(env, episode, last, look.size), pause
 
 
-def _pace(env: Env, look: Look) -> tuple[float, int]:
+def _pace(env: Env, look: Look) -> tuple[float, Fraction]:
     """The frames to show in a second, and the steps from each to the next."""
     steps_per_second = float(env.frames_per_second) * (look.speed or 1)
-    stride = math.ceil(steps_per_second / _MOST_PER_SECOND)
+    stride = Fraction(math.ceil(steps_per_second / _MOST_PER_SECOND))
+    if implements(env, Env.in_between) and steps_per_second < _SMOOTH:
+        stride /= min(_SMOOTH // Fraction(steps_per_second), _MOST_IN_A_STEP)
     return steps_per_second / stride, stride
 
 
@@ -147,9 +152,12 @@ def _steps_of(episode: Episode) -> int:
 
 
 def _picture(
-    env: Env, episode: Episode, time: int, height: int | None, legend: bool = True
+    env: Env, episode: Episode, time: int | Fraction, height: int | None, legend: bool = True
 ) -> Image.Image:
-    return still(env, take(episode.states, time), height, legend)
+    state = take(episode.states, step := int(time))
+    if time > step:
+        state = env.in_between(state, take(episode.states, step + 1), float(time - step))
+    return still(env, state, height, legend)
 
 
 def still(env: Env, state: PyTree, height: int | None, legend: bool) -> Image.Image:

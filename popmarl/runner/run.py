@@ -4,7 +4,7 @@ import dataclasses
 import secrets
 import time
 from pathlib import Path
-from typing import Any, Self, Unpack, cast, overload
+from typing import Any, Literal, Self, Unpack, cast, overload
 
 from popmarl.callbacks.base import Callbacks, require_callbacks
 from popmarl.config.plan import make_plan
@@ -14,6 +14,7 @@ from popmarl.core.field_types import Table
 from popmarl.evaluation import api
 from popmarl.matches.recording import Episode
 from popmarl.matches.results import Ratings, Scores
+from popmarl.matches.table import Columns
 from popmarl.players.saved_run import SavedRun
 from popmarl.ratings import ratings
 from popmarl.runner.configure import SeveralSeeds
@@ -47,9 +48,19 @@ class Run(SavedRun):
         """`popmarl.evaluate` on this run."""
         return api.evaluate(self, **options)
 
-    def rollout(self, **options: Unpack[api.RunPlayOptions]) -> list[Episode]:
-        """Whole episodes, step by step. The options are those of `popmarl.evaluate`."""
-        return api.rollout(self, **options)
+    @overload
+    def rollout(
+        self, *, table: Literal[False] = False, **options: Unpack[api.RunPlayOptions]
+    ) -> list[Episode]: ...
+
+    @overload
+    def rollout(
+        self, *, table: Literal[True], **options: Unpack[api.RunPlayOptions]
+    ) -> Columns: ...
+
+    def rollout(self, *, table: Any = False, **options: Unpack[api.RunPlayOptions]) -> Any:
+        """Whole episodes, or their `table`. The options are those of `popmarl.evaluate`."""
+        return api.rollout(self, table=table, **options)
 
     def league(self, *others: "Run | str | Path", **options: Any) -> Ratings:
         """Ratings or cross-play, from a round robin over the players of this run and the others."""

@@ -12,6 +12,7 @@ from pydantic import Field
 from popmarl.core.experience import Observation
 from popmarl.core.field_types import Whole
 from popmarl.envs.hide_and_seek import console, picture, scripts, statistics
+from popmarl.envs.hide_and_seek.board import column_of, present, row_of
 from popmarl.envs.hide_and_seek.rules import Rules
 from popmarl.envs.hide_and_seek.state import HIDERS, SEEKERS, State
 from popmarl.envs.protocol import Env, Step, rules_in_32_bits
@@ -91,6 +92,21 @@ class HideAndSeek(Env, abc.ABC):
     def outcome(self, state: State) -> Array:
         """Hiders win by staying hidden for more than half of the seeking steps."""
         return (1.0 + jnp.sign(2 * state.hidden_steps - self.rules.seeking_steps)) / 2
+
+    def columns(self, state: State) -> dict[str, dict[str, Array]]:
+        """`x` is the column, and `y` the row. Both are NaN for what is absent."""
+
+        def coordinates(cells: Array) -> Array:
+            return jnp.where(present(cells), jnp.stack([column_of(cells), row_of(cells)]), jnp.nan)
+
+        layout, rules = state.layout, self.rules
+        owners = (layout.object_locks == HIDERS).astype(jnp.int32) - (
+            layout.object_locks == SEEKERS
+        )
+        things = coordinates(layout.agents), coordinates(layout.objects)
+        return statistics.columns(
+            rules.hiders, len(layout.ramps), *things, owners, rules.sight(state)
+        )
 
     def scripted(self, state: State, key: Array) -> dict[str, Array]:
         rules = self.rules

@@ -48,6 +48,22 @@ def measure(rules: Rules, state: State, room: Array) -> dict[str, Array]:
     return {name: value.astype(jnp.float32) for name, value in statistics.items()}
 
 
+def columns(
+    hiders: int, ramps: int, agents: Array, objects: Array, locks: Array, sight: Array
+) -> dict[str, dict[str, Array]]:
+    """For a table of any hide-and-seek. Places are [xy, thing], and `sight` is [viewer, agent]."""
+    names = [f"ramp_{n}" if n < ramps else f"box_{n - ramps}" for n in range(len(locks))]
+    parts = {"x": objects[0], "y": objects[1], "lock": locks}
+    shared = {f"{name}_{part}": x[n] for n, name in enumerate(names) for part, x in parts.items()}
+
+    def of_team(own: slice, rivals: slice) -> dict[str, Array]:
+        seeing = {"sees": sight[own, rivals].any(1), "is_seen": sight[rivals, own].any(0)}
+        return {"x": agents[0, own], "y": agents[1, own], **seeing, **shared}
+
+    teams = slice(hiders), slice(hiders, None)
+    return {"hiders": of_team(*teams), "seekers": of_team(*teams[::-1])}
+
+
 def _locked_out_of_use(rules: Rules, state: State) -> Array:
     """[ramp]: locked by the hiders, and not where it leads straight onto a wall.
 

@@ -35,7 +35,7 @@ _STREAMS = ("stdout", "stderr", "__stdout__", "__stderr__")
 def from_jaxmarl(name: str, options: Mapping[str, Any]) -> JaxMarl:
     """Any environment in JaxMARL's registry. Options go to its constructor."""
     with _hushed(), jax.enable_x64(False):
-        jaxmarl = _imported(name)
+        jaxmarl = import_jaxmarl(f"jaxmarl/{name}")
         _require_playable(jaxmarl, name)
         refuse_unused(f"jaxmarl/{name}", options)
         theirs = {key: value for key, value in options.items() if key not in _our_options(name)}
@@ -82,12 +82,13 @@ def _hushed() -> Iterator[None]:
         vars(sys).update(streams)
 
 
-def _imported(name: str) -> Any:
+def import_jaxmarl(for_whom: str) -> Any:
     try:
-        import jaxmarl
+        with _hushed():
+            import jaxmarl
     except ImportError:
         raise UserError(
-            f'jaxmarl/{name} needs JaxMARL. In popmarl\'s folder, run: pip install ".[jaxmarl]"'
+            f'{for_whom} needs JaxMARL. In popmarl\'s folder, run: pip install ".[jaxmarl]"'
         ) from None
     return jaxmarl
 

@@ -1,0 +1,68 @@
+"""Recorded episodes as one table, with a row for each agent and step."""
+
+from collections.abc import Iterable, Iterator
+
+import jax
+import numpy as np
+
+from popmarl.arrays.trees import take
+from popmarl.core.errors import UserError
+from popmarl.envs.protocol import Env
+from popmarl.matches.recording import Episode
+from popmarl.runtime.memory import require_host_room
+
+Columns = dict[str, np.ndarray]
+_OURS = ("episode", "step", "team", "agent", "active", "action", "reward")
+_COPIES = 3  # of the rows, while they are joined and sorted
+
+
+def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
+    """In the order of episode, step, team and agent. A column that a team lacks is NaN there."""
+    describe, parts = jax.jit(jax.vmap(env.columns)), []
+    for number, episode in enumerate(episodes):
+        steps = len(next(iter(episode.rewards.values())))
+        # Episodes of about the same length share one compiled program.
+        times = np.minimum(np.arange(1 << (steps - 1).bit_length()), steps - 1)
+        described = take(jax.device_get(describe(take(episode.states, times))), slice(steps))
+        own = _joined([_rows(x.name, episode, described.get(x.name, {})) for x in env.teams])
+        order = np.argsort(own["step"], kind="stable")
+        parts.append({"episode": np.full(len(order), number)} | {x: own[x][order] for x in own})
+        require_host_room(
+            _COPIES * len(parts) * sum(x.nbytes for x in own.values()),
+            f"A table of {count:,} episodes",
+            "`episodes` or `max_steps`",
+        )
+    return _joined(parts)
+
+
+def _rows(team: str, episode: Episode, described: Columns) -> Columns:
+    step, agent = np.indices(shape := episode.rewards[team].shape)
+    columns = {"step": step, "team": np.full(shape, team), "agent": agent}
+    columns |= {
+        "active": episode.observations[team].active,
+        **dict(_by_part(episode.actions[team])),
+    }
+    columns["reward"] = episode.rewards[team]
+    for name, values in described.items():
+        if name in (*_OURS, *columns) or values.shape not in (shape, shape[:1]):
+            raise UserError(
+                f"The game's column {name!r} needs one number, or one for each agent, and a name "
+                f"that is none of {', '.join(_OURS)}. Change its columns(state)."
+            )
+        columns[name] = np.broadcast_to(values.reshape(len(values), -1), shape)
+    return {name: values.ravel() for name, values in columns.items()}
+
+
+def _by_part(actions: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    if actions.ndim == 2:
+        yield "action", actions
+    else:
+        yield from ((f"action_{n}", x) for n, x in enumerate(np.moveaxis(actions, -1, 0)))
+
+
+def _joined(parts: list[Columns]) -> Columns:
+    def column(part: Columns, name: str) -> np.ndarray:
+        return part[name] if name in part else np.full(len(part["step"]), np.nan, np.float32)
+
+    names = dict.fromkeys(name for part in parts for name in part)
+    return {name: np.concatenate([column(part, name) for part in parts]) for name in names}

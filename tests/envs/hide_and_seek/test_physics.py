@@ -17,7 +17,7 @@ KEY, GAME = jax.random.key(0), "hide_and_seek/physics"
 RADIUS, HEIGHT, SLOP, ROUNDING = 0.25, 0.6, 0.02, 2e-4
 EVERYTHING = {"random_walls": True, "hidden_objects": True, "strict_locks": True}
 EVERYTHING |= {"continuous": True, "hiders": 3, "seekers": 3, "crates": 4}
-DUEL = Physics(hiders=1, seekers=1, crates=1, preparation_steps=0, seeking_steps=24)
+DUEL = Physics(hiders=1, seekers=1, preparation_steps=0, seeking_steps=24)
 FORCES = {".": (0, 0), "E": (1, 0), "W": (-1, 0), "N": (0, 1), "S": (0, -1)}
 
 # Scenes. The room's inside runs from 0 to 2.5, and its one door is in the east wall, at y = 1.25.
@@ -25,6 +25,7 @@ FORCES = {".": (0, 0), "E": (1, 0), "W": (-1, 0), "N": (0, 1), "S": (0, -1)}
 
 def scene(env=DUEL, hider=(0.3, 0.3), seeker=(6, 6), locks=(0, 0, 0, 0), **objects):
     places = {"ramp": (5.5, 0.6), "box": (0.4, 2.1), "other": (1.3, 2.1), "crate": (0.4, 6)}
+    places["spare"] = (0.4, 5)
     state, things = started(env), np.float32(list((places | objects).values())).T
     walls = np.float32(
         [[2.65, 0.45, 0.15, 0.45], [2.65, 2.2, 0.15, 0.6], *[[1.25, 2.65, 1.25, 0.15]] * 2]
@@ -33,7 +34,7 @@ def scene(env=DUEL, hider=(0.3, 0.3), seeker=(6, 6), locks=(0, 0, 0, 0), **objec
         agents=np.float32([hider, seeker]).T,
         headings=np.float32([[1, -1], [0, 0]]),
         objects=things,
-        locks=np.float32(locks),
+        locks=np.float32([*locks, 1]),
     )
     level = state.level._replace(walls=Blocks(walls[:2], walls[2:]), origins=things)
     return state._replace(level=level, bodies=bodies, prepared=bodies)
@@ -106,12 +107,12 @@ def test_nothing_is_reached_through_a_wall():
     start = scene(seeker=(1.3, 3.05))
     after = play(start, seeker="Sgl Sgl Egl Egl").bodies
     np.testing.assert_array_equal(after.objects, start.bodies.objects)
-    assert not after.locks.any()
+    assert not after.locks[:4].any()
 
 
 def test_a_lock_stops_the_other_team_and_its_owner_undoes_it_by_taking_hold():
     locked = play(scene(hider=(3, 4.5), crate=(3.7, 4.5), seeker=(4.4, 4.5)), ".l")
-    assert locked.bodies.locks.tolist() == [0, 0, 0, 1]
+    assert locked.bodies.locks.tolist() == [0, 0, 0, 1, 1]
     for tries in (play(locked, "W W W", "Wl Wg Eg"), play(locked, "E E E", "N N N")):
         np.testing.assert_array_equal(tries.bodies.objects, locked.bodies.objects)
         assert tries.bodies.locks[3] == 1
@@ -203,7 +204,7 @@ def test_a_view_holds_an_opponent_only_in_its_cone_and_an_object_only_once_it_is
 
     env = dataclasses.replace(DUEL, hidden_objects=True)
     view, critic_view = rows(ahead, env)
-    assert view[2:6, 0].tolist() == [0, 0, 0, 1]  # the ramp is behind it, and the boxes indoors
+    assert view[2:7, 0].tolist() == [0, 0, 0, 1, 1]  # the ramp is behind it, and the boxes indoors
     assert critic_view[2:6, 0].all()
     np.testing.assert_array_equal(
         view, rows(scene(seeker=(4, 4), hider=(2.5, 4.3), box=(2, 0.4)), env)[0]
@@ -400,7 +401,7 @@ def test_scripts_beat_random_players():
 
 def test_a_picture_shows_each_lock_the_heights_and_the_cones():
     start = scene(seeker=(4, 4))
-    changes = [{"locks": np.float32(x * np.eye(4)[y])} for x in (1, -1) for y in (0, 3)]
+    changes = [{"locks": np.float32(x * np.eye(5)[y])} for x in (1, -1) for y in (0, 3)]
     changes += [
         {},
         {"heights": np.float32([0, HEIGHT])},

@@ -40,8 +40,8 @@ class Physics(Env):
 
     hiders: Annotated[Whole, Field(ge=1, le=3)] = 2
     seekers: Annotated[Whole, Field(ge=1, le=3)] = 2
-    crates: Annotated[Whole, Field(ge=1, le=4)] = 3
-    preparation_steps: PreparationSteps = 36
+    crates: Annotated[Whole, Field(ge=2, le=4)] = 2
+    preparation_steps: PreparationSteps = 44
     seeking_steps: SeekingSteps = 36
     cone: Annotated[Whole, Field(ge=10, le=ALL_ROUND)] = 135  # degrees
     boxes_push: bool = True

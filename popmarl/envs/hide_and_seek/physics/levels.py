@@ -36,24 +36,24 @@ class _Thing(NamedTuple):
 
 def draw(rules: Rules, random_walls: bool, key: Array) -> tuple[Level, Bodies]:
     agents, count = len(rules.sides), _RANDOM_WALLS * random_walls
-    shapes = [(2,), (4,), (2, 2), (3,), (2, count), (agents,), (2, _TRIES)]
+    shapes = [(2,), (4,), (2, 2), (2,), (2, count), (agents,), (2, _TRIES)]
     ends = np.cumsum([np.prod(shape) for shape in shapes]).tolist()
     draws = jnp.split(jax.random.uniform(key, (ends[-1],)), ends[:-1])
-    of_room, of_doors, of_boxes, of_pair, of_walls, turns, tries = map(jnp.reshape, draws, shapes)
+    of_room, of_doors, of_boxes, ways, of_walls, turns, tries = map(jnp.reshape, draws, shapes)
 
     room = ROOM + _ROOM_SPREAD * random_walls * (2 * of_room - 1)
     walls, doors, is_open = _room(room, of_doors)
-    boxes = _boxes(room, of_boxes, of_pair[0] < 0.5)
+    boxes = _boxes(room, of_boxes, ways[0] < 0.5)
 
-    # The ramp and the first crate stand side by side, and so are placed as one thing.
-    way = _along(of_pair[1] < 0.5) * jnp.where(of_pair[2] < 0.5, 1, -1)
+    # The ramp stands between the first two crates, so the three are placed as one thing.
+    way = _along(ways[1] < 0.5)[:, None]
     wall_halves = (
         jnp.maximum(_along(of_walls[0] < 0.5) * _between(*_WALL_LENGTHS, of_walls[1]), WALL) / 2
     )
     kinds = [
-        ((RAMP + BOX * jnp.abs(way))[:, None], _IN_THE_YARD, False),
+        (RAMP + 2 * BOX * way, _IN_THE_YARD, False),
         (wall_halves, _IN_THE_YARD, False),
-        (jnp.full((2, rules.crates - 1), BOX), _IN_THE_YARD, False),
+        (jnp.full((2, rules.crates - 2), BOX), _IN_THE_YARD, False),
         (jnp.full((2, rules.hiders), RADIUS), _ANYWHERE, False),
         (jnp.full((2, 1), RADIUS), _OUTSIDE, True),  # so that chance can teach it the ramp's use
         (jnp.full((2, rules.seekers - 1), RADIUS), _OUTSIDE, False),
@@ -62,11 +62,11 @@ def draw(rules: Rules, random_walls: bool, key: Array) -> tuple[Level, Bodies]:
     counts = [half.shape[1] for half in halves]
     things = _Thing(jnp.hstack(halves).T, *(jnp.asarray(np.repeat(x, counts)) for x in wishes))
     taken = joined(walls, Blocks(boxes, jnp.full_like(boxes, BOX)))
-    places = _scatter(things, taken, room, rules.size, tries, to_ramp=-BOX * way)
-    pair, wall_centres, crates, places = jnp.split(places, np.cumsum(counts[:3]).tolist(), 1)
+    places = _scatter(things, taken, room, rules.size, tries)
+    middle, wall_centres, crates, places = jnp.split(places, np.cumsum(counts[:3]).tolist(), 1)
 
-    ramp = jnp.full_like(pair, -FAR) if rules.ramps_removed else pair - BOX * way[:, None]
-    objects = jnp.hstack([ramp, boxes, pair + RAMP * way[:, None], crates])
+    ramp = jnp.full_like(middle, -FAR) if rules.ramps_removed else middle
+    objects = jnp.hstack([ramp, boxes, middle + (RAMP + BOX) * way * jnp.array([-1, 1]), crates])
     headings = jnp.stack([jnp.cos(2 * jnp.pi * turns), jnp.sin(2 * jnp.pi * turns)])
     level = Level(joined(walls, Blocks(wall_centres, wall_halves)), doors, is_open, objects)
     still, low = jnp.zeros_like(places), jnp.zeros(agents)
@@ -106,12 +106,10 @@ def _boxes(room: Array, draws: Array, in_a_row: Array) -> Array:
     return _between(BOX, room[:, None] - BOX - apart, ordered) + apart * jnp.arange(2)
 
 
-def _scatter(
-    things: _Thing, taken: Blocks, room: Array, size: float, tries: Array, to_ramp: Array
-) -> Array:
+def _scatter(things: _Thing, taken: Blocks, room: Array, size: float, tries: Array) -> Array:
     """Each thing in turn takes the first of the `tries` at which it fits: [xy, thing].
 
-    One that goes by the ramp takes the nearest. The ramp is `to_ramp` from the first thing.
+    One that goes by the ramp, which is the first thing, takes the nearest.
     """
     first, corner = taken.half.shape[1], (room[:, None] + WALL) / 2
     everything = joined(taken, Blocks(jnp.full_like(things.half.T, -FAR), things.half.T))
@@ -122,7 +120,7 @@ def _scatter(
         to_others = gaps_between(Blocks(centres, everything.half), options).max(0).min(0)
         to_room = gaps_between(Blocks(corner, corner), options).max(0)[0] - margin
         room_to_spare = jnp.minimum(to_others, to_room)
-        distance = goes_by_ramp * length(options.centre - (centres[:, first] + to_ramp)[:, None])
+        distance = goes_by_ramp * length(options.centre - centres[:, first, None])
         best = jnp.where(room_to_spare >= 0, -distance, room_to_spare - FAR).argmax()
         return centres.at[:, number].set(options.centre[:, best]), None
 

@@ -19,7 +19,7 @@ from strategies import TITLES, answers, print_phases, studied, working
 
 import popmarl
 
-OUT, GAME, SEEDS = Path("runs/physics"), "hide_and_seek/physics", range(1, 6)
+OUT, GAME, SEEDS = Path("runs/physics"), "hide_and_seek/physics", range(2, 7)
 PASSES = {"fort": 0.5, "ramp_use": 0.3, "ramp_defence": 0.5, "box_surfing": 0.15, "surf_defence": 0.5}
 
 

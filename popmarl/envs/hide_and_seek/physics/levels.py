@@ -23,6 +23,9 @@ from popmarl.envs.hide_and_seek.physics.world import (
 
 CLEARANCE = 1.1  # between the room and the objects outside, so that none of them leads straight in
 _RANDOM_WALLS, _WALL_LENGTHS, _ROOM_SPREAD = 3, (1.0, 2.0), 0.3
+# The share of levels in which a seeker starts there, so that chance can teach it the ramp's use.
+# In all of them, it would learn that before the hiders build forts.
+_BY_THE_RAMP = 0.35
 _JAMB = 0.5  # the least from a door's middle to a corner
 _TRIES = 128  # of which all but never none is free: a test tries the most crowded options
 _ANYWHERE, _OUTSIDE, _IN_THE_YARD = -FAR, 0.0, CLEARANCE
@@ -36,7 +39,7 @@ class _Thing(NamedTuple):
 
 def draw(rules: Rules, random_walls: bool, key: Array) -> tuple[Level, Bodies]:
     agents, count = len(rules.sides), _RANDOM_WALLS * random_walls
-    shapes = [(2,), (4,), (2, 2), (2,), (2, count), (agents,), (2, _TRIES)]
+    shapes = [(2,), (4,), (2, 2), (3,), (2, count), (agents,), (2, _TRIES)]
     ends = np.cumsum([np.prod(shape) for shape in shapes]).tolist()
     draws = jnp.split(jax.random.uniform(key, (ends[-1],)), ends[:-1])
     of_room, of_doors, of_boxes, ways, of_walls, turns, tries = map(jnp.reshape, draws, shapes)
@@ -55,12 +58,14 @@ def draw(rules: Rules, random_walls: bool, key: Array) -> tuple[Level, Bodies]:
         (wall_halves, _IN_THE_YARD, False),
         (jnp.full((2, rules.crates - 2), BOX), _IN_THE_YARD, False),
         (jnp.full((2, rules.hiders), RADIUS), _ANYWHERE, False),
-        (jnp.full((2, 1), RADIUS), _OUTSIDE, True),  # so that chance can teach it the ramp's use
+        (jnp.full((2, 1), RADIUS), _OUTSIDE, ways[2] < _BY_THE_RAMP),
         (jnp.full((2, rules.seekers - 1), RADIUS), _OUTSIDE, False),
     ]
     halves, *wishes = zip(*kinds, strict=True)
     counts = [half.shape[1] for half in halves]
-    things = _Thing(jnp.hstack(halves).T, *(jnp.asarray(np.repeat(x, counts)) for x in wishes))
+    things = _Thing(
+        jnp.hstack(halves).T, *(jnp.repeat(jnp.array(x), np.array(counts)) for x in wishes)
+    )
     taken = joined(walls, Blocks(boxes, jnp.full_like(boxes, BOX)))
     places = _scatter(things, taken, room, rules.size, tries)
     middle, wall_centres, crates, places = jnp.split(places, np.cumsum(counts[:3]).tolist(), 1)

@@ -33,6 +33,7 @@ ROWS = [
     Row("hide-and-seek", 16),
     Row("hide-and-seek", 128),
     Row("six-phases", 1),
+    Row("physics", 1),
     Row("rooms", 2),
     Row("rooms-phases", 1),
     Row("rooms-phases", 1, {"curriculum": "plr"}),

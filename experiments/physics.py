@@ -14,13 +14,19 @@ import jax
 import jobs
 import numpy as np
 from phases import plot
-from PIL import Image, ImageDraw
-from strategies import TITLES, answers, print_phases, studied, working
+from PIL import Image
+from strategies import TITLES, answers, print_phases, save_gif, sheet, studied, working
 
 import popmarl
 
 OUT, GAME, SEEDS = Path("runs/physics"), "hide_and_seek/physics", range(2, 7)
-PASSES = {"fort": 0.5, "ramp_use": 0.3, "ramp_defence": 0.5, "box_surfing": 0.15, "surf_defence": 0.5}
+PASSES = {
+    "fort": 0.5,
+    "ramp_use": 0.3,
+    "ramp_defence": 0.5,
+    "box_surfing": 0.15,
+    "surf_defence": 0.5,
+}
 
 
 def train(seed):
@@ -33,6 +39,24 @@ def all_jobs():
     return {f"seed {seed}": functools.partial(train, seed) for seed in SEEDS}
 
 
+def film(height=260, frames_per_step=2):
+    """Side by side, each shipped pair's first episode in which its strategy works."""
+    env, frames = popmarl.make_env(GAME), []
+    episodes = [next(working(GAME, phase)) for phase in TITLES]
+    for time in np.arange(frames_per_step * env.episode_length + 1) / frames_per_step:
+        panels = [Image.fromarray(env.render(state_at(env, x, time), height)) for x in episodes]
+        frames.append(sheet(panels))
+    save_gif(frames, [80] * (len(frames) - 1) + [1500], OUT / "phases.gif")
+
+
+def state_at(env, episode, time):
+    ends = (
+        jax.tree.map(lambda x, step=step: x[int(step)], episode.states)
+        for step in (time, np.ceil(time))
+    )
+    return env.in_between(*ends, float(time % 1))
+
+
 if __name__ == "__main__":
     done = jobs.complete("physics", all_jobs())
     results = {seed: done[f"seed {seed}"] for seed in SEEDS}
@@ -40,3 +64,4 @@ if __name__ == "__main__":
     print("Seconds:", [round(x["seconds"]) for x in results.values()])
     OUT.mkdir(parents=True, exist_ok=True)
     plot(results, OUT / "phases.png")
+    film()

@@ -30,7 +30,7 @@ SEEDS = {
 }  # which tuning never saw
 WORTH = {"+": 1, "0": 0, "-": -1, ".": -2}
 SIMULATIONS = (0, 64, 600)
-OTHELLO_STEPS = {"alphazero": 5_500_000, "ppo": 57_000_000}
+OTHELLO_STEPS = {"alphazero": 5_500_000, "ppo": 79_000_000}
 OTHELLO_SIMULATIONS, OTHELLO_GAMES = (0, 8, 64), 256
 
 

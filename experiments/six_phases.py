@@ -13,10 +13,21 @@ from pathlib import Path
 
 import jax
 import jobs
-import numpy as np
 from phases import plot
-from PIL import Image, ImageDraw
-from strategies import TITLES, answers, hidden, passes, print_phases, row, spread, studied, working
+from PIL import Image
+from strategies import (
+    TITLES,
+    answers,
+    hidden,
+    passes,
+    print_phases,
+    row,
+    save_gif,
+    sheet,
+    spread,
+    studied,
+    working,
+)
 
 import popmarl
 
@@ -53,23 +64,9 @@ def film(phase, env, episodes=2, height=300):
 
 
 def side_by_side():
-    env, title, frames = popmarl.make_env(GAME), 30, []
-    for panels in zip(*(film(phase, env) for phase in TITLES), strict=True):
-        width, height = panels[0].width, panels[0].height + title
-        frames.append(frame := Image.new("RGB", (3 * width, 2 * height), "white"))
-        for place, (panel, words) in enumerate(zip(panels, TITLES.values(), strict=True)):
-            left, top = place % 3 * width, place // 3 * height
-            frame.paste(panel, (left, top + title))
-            ImageDraw.Draw(frame).text(
-                (left + 8, top + 6), f"{place + 1}. {words}", "black", font_size=24
-            )
-    # With one palette for all frames, each needs to hold only what has changed.
-    palette = Image.fromarray(np.vstack(frames[::12])).quantize(96, Image.Quantize.FASTOCTREE)
-    frames = [frame.quantize(palette=palette, dither=Image.Dither.NONE) for frame in frames]
-    durations = ([170] * env.timing.exact_steps + [1200]) * 2
-    frames[0].save(
-        OUT / "phases.gif", save_all=True, append_images=frames[1:], duration=durations, loop=0
-    )
+    env = popmarl.make_env(GAME)
+    frames = list(map(sheet, zip(*(film(phase, env) for phase in TITLES), strict=True)))
+    save_gif(frames, ([170] * env.timing.exact_steps + [1200]) * 2, OUT / "phases.gif")
 
 
 def print_tables(results):

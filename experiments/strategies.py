@@ -6,6 +6,7 @@ import shutil
 import jax
 import numpy as np
 from phases import best_snapshots, curves_of, passing_step
+from PIL import Image, ImageDraw
 
 import popmarl
 
@@ -84,6 +85,26 @@ def working(game, phase):
     ends = (env.statistics(jax.tree.map(lambda x: x[-1], x.states)) for x in played)
     works = (x.get(phase, 1) and (x["hidden"] > 0.5) == (team == "hiders") for x in ends)
     return itertools.compress(played, works)
+
+
+def sheet(panels, title=30):
+    """A picture of each phase, under its name."""
+    width, height = panels[0].width, panels[0].height + title
+    frame = Image.new("RGB", (3 * width, 2 * height), "white")
+    for place, (panel, words) in enumerate(zip(panels, TITLES.values(), strict=True)):
+        left, top = place % 3 * width, place // 3 * height
+        frame.paste(panel, (left, top + title))
+        ImageDraw.Draw(frame).text(
+            (left + 8, top + 6), f"{place + 1}. {words}", "black", font_size=24
+        )
+    return frame
+
+
+def save_gif(frames, milliseconds, path):
+    """With one palette for all frames, each needs to hold only what has changed."""
+    palette = Image.fromarray(np.vstack(frames[::12])).quantize(96, Image.Quantize.FASTOCTREE)
+    first, *rest = (x.quantize(palette=palette, dither=Image.Dither.NONE) for x in frames)
+    first.save(path, save_all=True, append_images=rest, duration=milliseconds, loop=0)
 
 
 def spread(values):

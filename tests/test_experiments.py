@@ -51,6 +51,7 @@ def test_a_second_run_does_only_the_jobs_that_the_first_left(tmp_path):
         ("maxatar", ["curves.png"], 17),
         ("matchmaking", ["matchmaking.png"], 35),
         pytest.param("six_phases", ["phases.gif", "phases.png"], 8, marks=pytest.mark.slow),
+        pytest.param("physics", ["phases.gif", "phases.png"], 5, marks=pytest.mark.slow),
         ("partners", ["cross_play.png"], 25),
         ("rare_levels", [], 3),
         ("exploitability", ["population.png"], 81),

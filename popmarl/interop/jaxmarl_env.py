@@ -1,5 +1,6 @@
 """Any game, as JaxMARL's `MultiAgentEnv`. Its `step` resets by itself, as theirs all do."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from popmarl.interop.agents import Agents
 from popmarl.spaces.teams import Actions, Box, Discrete, MultiDiscrete, View
 
 
-class JaxMarlEnv(MultiAgentEnv):  # type: ignore[misc]
+class JaxMarlEnv(MultiAgentEnv):
     """Its state is the game's own, which the game's `render` and `statistics` take."""
 
     def __init__(self, env: Env) -> None:
@@ -27,6 +28,7 @@ class JaxMarlEnv(MultiAgentEnv):  # type: ignore[misc]
         self.observation_spaces = {name: _space(x.team.view) for name, x in game.seats.items()}
         self.action_spaces = {name: _space(x.team.actions) for name, x in game.seats.items()}
 
+    @functools.partial(jax.jit, static_argnums=0)
     def reset(self, key: Array) -> tuple[dict[str, PyTree], PyTree]:
         state = self._game.rules.reset(_typed(key))
         return self.get_obs(state), state
@@ -43,6 +45,7 @@ class JaxMarlEnv(MultiAgentEnv):  # type: ignore[misc]
     def get_obs(self, state: PyTree) -> dict[str, PyTree]:
         return {name: seen.view for name, seen in self._game.observe(state).items()}
 
+    @functools.partial(jax.jit, static_argnums=0)
     def get_avail_actions(self, state: PyTree) -> dict[str, Array]:
         """An agent that isn't active has only one, as a dead unit has in SMAX."""
         found = {}

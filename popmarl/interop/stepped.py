@@ -138,7 +138,7 @@ def space_of(space: View | Actions) -> Any:
     if dtype.kind != "f":
         limits = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
         low, high = np.clip([low, high], *limits)
-    return spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype)
+    return spaces.Box(low.astype(dtype), high.astype(dtype), dtype=dtype.type)
 
 
 def _is_in(space: Any, given: np.ndarray) -> bool:

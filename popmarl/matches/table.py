@@ -36,10 +36,10 @@ def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
 
 
 def _rows(team: str, episode: Episode, described: Columns) -> Columns:
-    step, agent = np.indices(shape := episode.rewards[team].shape)
-    columns = {"step": step, "team": np.full(shape, team), "agent": agent}
+    step, agent = map(np.asarray, np.indices(shape := episode.rewards[team].shape))
+    columns: Columns = {"step": step, "team": np.full(shape, team), "agent": agent}
     columns |= {
-        "active": episode.observations[team].active,
+        "active": np.asarray(episode.observations[team].active),
         **dict(_by_part(episode.actions[team])),
     }
     columns["reward"] = episode.rewards[team]

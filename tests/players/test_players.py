@@ -227,6 +227,8 @@ def test_a_team_that_the_source_lacks_gets_one_that_fits_in_every_command(duel_r
         (make_env("rooms"), "pretrained", "pretrained/rooms"),
         (make_env("rooms"), "pretrained:ramp_use", "pretrained/ramp_use"),
         (make_env("rooms", ramp_locks=True), "pretrained:ramp_use", "rooms/ramp_use"),
+        (make_env("physics"), "pretrained:box_surfing", "physics/box_surfing"),
+        (None, "pretrained:physics", "physics/surf_defence"),
         (make_env("shelter"), "pretrained", "rooms/ramp_defence"),
     ],
 )

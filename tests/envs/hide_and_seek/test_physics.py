@@ -421,3 +421,39 @@ def test_a_film_has_frames_between_the_steps_and_takes_no_longer(tmp_path):
         milliseconds = [(film.seek(x), film.info["duration"])[1] for x in frames]
     assert len(frames) == 3 * 4 + 1
     assert sum(milliseconds[:-1]) == 4 * 1000 / 8
+
+
+# The shipped policies
+
+
+def trained_games(phase, games):
+    env, names = Physics(), ("hiders", "seekers")
+    policies = {x: popmarl.load_policy(f"pretrained:physics/{phase}/{x}") for x in names}
+
+    def game(key):
+        def step(state, key):
+            seen, keys = env.observe(state), jax.random.split(key)
+            actions = {x: policies[x].act(seen[x], keys[n])[0] for n, x in enumerate(names)}
+            return env.step(state, actions, key).state, (state, jnp.vstack(list(actions.values())))
+
+        return jax.lax.scan(step, env.reset(key), jax.random.split(key, env.episode_length + 1))[1]
+
+    return jax.device_get(jax.jit(jax.vmap(game))(jax.random.split(KEY, games)))
+
+
+@pytest.mark.parametrize(
+    ("phase", "games", "least"),
+    [
+        pytest.param("box_surfing", 500, 0.1, marks=pytest.mark.promise),
+        pytest.param("fort", 3200, 0.5, marks=pytest.mark.slow),
+        pytest.param("ramp_use", 3200, 0.3, marks=pytest.mark.slow),
+        pytest.param("ramp_defence", 3200, 0.5, marks=pytest.mark.slow),
+        pytest.param("box_surfing", 3200, 0.1, marks=pytest.mark.slow),
+        pytest.param("surf_defence", 3200, 0.4, marks=pytest.mark.slow),
+    ],
+)
+def test_a_shipped_pair_plays_its_strategy_and_breaks_no_law(phase, games, least):
+    states, actions = trained_games(phase, games)
+    assert_lawful(Physics(), states, actions)
+    last = jax.tree.map(lambda x: x[:, -1], states)
+    assert jax.jit(jax.vmap(Physics().statistics))(last)[phase].mean() > least

@@ -17,7 +17,7 @@ NARROW = 2 * (RADIUS - 1.5 * SLOP)  # no agent gets through a gap of this width
 
 def parted(solids: Blocks, counts: Array, size: float, these: Array, those: Array) -> Array:
     """For places on the floor, [xy, place]: [this, that]. `counts` marks the fixed solids."""
-    sides = np.float32([[-1, 1, 0, 0], [0, 0, -1, 1]])
+    sides = np.array([[-1, 1, 0, 0], [0, 0, -1, 1]], np.float32)
     edges = Blocks(jnp.asarray(size * (0.5 + sides)), jnp.full((2, 4), size / 2))
     solids, counts = joined(solids, edges), jnp.pad(counts, (0, 4), constant_values=True)
     linked = (
@@ -37,7 +37,7 @@ def parted(solids: Blocks, counts: Array, size: float, these: Array, those: Arra
     )  # [line, solid, solid]
     bits = jnp.uint32(1) << jnp.arange(len(crosses), dtype=jnp.uint32)  # one for each line
     odd = (crosses * bits[:, None, None]).sum(0, dtype=jnp.uint32)
-    return (_odd_rings(linked, odd ^ odd.T) & bits > 0).reshape(these.shape[1], those.shape[1])
+    return jnp.not_equal(_odd_rings(linked, odd ^ odd.T) & bits, 0).reshape(-1, those.shape[1])
 
 
 def _cross(a: Array, b: Array, c: Array, d: Array) -> Array:

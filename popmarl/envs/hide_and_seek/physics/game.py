@@ -37,6 +37,7 @@ class Physics(Env):
     symmetric = False
     frames_per_second = 8
     minor_statistics = HANDLING
+    shipped_pair = "physics/surf_defence"
 
     hiders: Annotated[Whole, Field(ge=1, le=3)] = 2
     seekers: Annotated[Whole, Field(ge=1, le=3)] = 2
@@ -112,21 +113,17 @@ class Physics(Env):
     def _advance(
         self, walls: Blocks, bodies: Bodies, climbs: Climbs, actions: Array, seeking: Array
     ) -> tuple[Bodies, Climbs, Array, Array]:
+        """It also gives what each agent held, and whether a hider is seen."""
         rules = self.rules
         is_awake = seeking | (rules.sides == HIDERS)[:, None]
         force = jnp.clip(actions[:2], -1, 1) if self.continuous else actions[:2] - 1.0
         command = Command(is_awake * force, *(is_awake & (actions[2:] > 0)))
         bodies, held = rules.advance(walls, bodies, command)
-        hiders, numbers = rules.team(HIDERS), jnp.arange(1, held.shape[1] + 1)[:, None]
-        is_seen = most(
-            rules.watched(walls, bodies, bodies.agents[:, hiders], bodies.heights[hiders])
-        )
-        return (
-            bodies,
-            statistics.climbed(rules, walls, bodies, held, climbs),
-            total(held * numbers, 1) - 1,
-            is_seen,
-        )
+        hiders = rules.team(HIDERS)
+        seen = rules.watched(walls, bodies, bodies.agents[:, hiders], bodies.heights[hiders])
+        climbs = statistics.climbed(rules, walls, bodies, held, climbs)
+        which = total(held * jnp.arange(1, held.shape[1] + 1)[:, None], 1) - 1
+        return bodies, climbs, which, most(seen)
 
     def rewards(self, before: State, after: State, hidden: Array, /) -> dict[str, Array]:
         """By team, [agent]. `hidden` is 0 in preparation, then −1 if a hider is seen, or 1."""
@@ -142,11 +139,8 @@ class Physics(Env):
     def columns(self, state: State) -> dict[str, dict[str, Array]]:
         bodies, sight = state.bodies, games_last(self.rules.sight)(state.level.walls, state.bodies)
         is_there = self.rules.by_object(not self.ramps_removed, True, True)
-        objects, locks = (
-            jnp.where(is_there, bodies.objects, jnp.nan),
-            bodies.locks.astype(jnp.int32),
-        )
-        found = columns(self.hiders, 1, bodies.agents, objects, locks, sight)
+        objects = jnp.where(is_there, bodies.objects, jnp.nan)
+        found = columns(self.hiders, 1, bodies.agents, objects, jnp.int32(bodies.locks), sight)
         more = {"z": bodies.heights, "held": state.held}
         return {name: found[name] | take(more, self.rules.team(x)) for name, x in SIDES.items()}
 
@@ -162,12 +156,7 @@ class Physics(Env):
         return picture.draw(self.rules, state, (self.preparation_steps, self.seeking_steps), height)
 
     def in_between(self, before: State, after: State, share: float) -> State:
-        bodies = Bodies(
-            *(
-                np.float32(x + share * (y - x))
-                for x, y in zip(before.bodies, after.bodies, strict=True)
-            )
-        )
+        bodies = jax.tree.map(lambda x, y: x + share * (y - x), before.bodies, after.bodies)
         headings = bodies.headings / np.hypot(*bodies.headings)
         bodies = bodies._replace(headings=headings, locks=after.bodies.locks)
         return before._replace(bodies=bodies, time=before.time + share)

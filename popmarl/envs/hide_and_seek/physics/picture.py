@@ -93,7 +93,7 @@ def _survey(rules: Rules, walls: Blocks, bodies: Bodies) -> tuple[Blocks, Array,
     """The objects; where on the floor an agent would be seen, [y, x]; and who sees whom."""
     along = (jnp.arange(_CELLS) + 0.5) * rules.size / _CELLS
     places = jnp.stack(jnp.meshgrid(along, along)).reshape(2, 1, -1)  # each as a game of its own
-    game = jax.tree.map(lambda x: x[..., None], (walls, bodies))
+    game: tuple[Blocks, Bodies] = jax.tree.map(lambda x: x[..., None], (walls, bodies))
     watched = rules.watched(*game, places, jnp.zeros_like(places[0]))
     return rules.blocks(bodies), watched.reshape(_CELLS, _CELLS), rules.sight(*game)[..., 0]
 

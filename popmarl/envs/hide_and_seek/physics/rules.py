@@ -71,7 +71,7 @@ class Rules:
     @property
     def sides(self) -> np.ndarray:
         """[agent]"""
-        return np.repeat(np.float32([HIDERS, SEEKERS]), [self.hiders, self.seekers])
+        return np.repeat([HIDERS, SEEKERS], [self.hiders, self.seekers]).astype(np.float32)
 
     def by_object(self, ramp: ArrayLike, box: ArrayLike, crate: ArrayLike) -> np.ndarray:
         """[object]"""
@@ -79,7 +79,7 @@ class Rules:
 
     def blocks(self, bodies: Bodies) -> Blocks:
         """The objects. This also takes one game, without the last axis."""
-        half = np.float32(self.by_object(RAMP, BOX, BOX))
+        half = self.by_object(RAMP, BOX, BOX).astype(np.float32)
         half = half.reshape(-1, *[1] * (bodies.objects.ndim - 2))
         return Blocks(bodies.objects, jnp.broadcast_to(half, bodies.objects.shape))
 
@@ -90,7 +90,7 @@ class Rules:
     def tops(self, walls: Blocks) -> np.ndarray:
         """The solids' heights: [solid, 1]."""
         counts = [ROOM_BOXES + self.crates, walls.half.shape[1]]
-        return np.repeat(np.float32([HEIGHT, WALL_HEIGHT]), counts)[:, None]
+        return np.repeat([HEIGHT, WALL_HEIGHT], counts).astype(np.float32)[:, None]
 
     def advance(self, walls: Blocks, bodies: Bodies, command: Command) -> tuple[Bodies, Array]:
         """The bodies after a step, and what was held during it: [agent, object]."""

@@ -13,7 +13,7 @@ from popmarl.envs.hide_and_seek.physics.motion import TOP_SPEED
 from popmarl.envs.hide_and_seek.physics.rules import Rules
 from popmarl.envs.hide_and_seek.physics.world import HIDERS, RADIUS, SEEKERS, Blocks, Bodies
 
-_FORCES = np.float32([[x, y] for x in (-1, 0, 1) for y in (-1, 0, 1)]).T  # [xy, choice]
+_FORCES = np.array([[x, y] for x in (-1, 0, 1) for y in (-1, 0, 1)], np.float32).T  # [xy, choice]
 _MOVES = TOP_SPEED * _FORCES / np.maximum(np.hypot(*_FORCES), 1)
 _STUMBLES = 0.3  # the share of a seeker's steps that are random, which gets it round a corner
 

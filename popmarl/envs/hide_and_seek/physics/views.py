@@ -1,7 +1,7 @@
 """What each agent senses: itself, and then a row for each thing."""
 
 import functools
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -33,14 +33,14 @@ _UNIT, _NEAR, _RANGE = 3.0, 1.5, 2.0  # of offsets; their gain close by; and of 
 _BOUND = 4.0
 
 # A row is the sum of these: one for the kind of thing, and the rest times its side and its offset.
-_DOOR = np.float32([1, 0, 0, 0, 0, 0, 0, 0])
-_AGENT = np.float32([1, 1, 0, 0, 0, 0, 0, 0])
-_BOX = np.float32([1, 0, 1, 0, 0, 0, 0, 0])
-_RAMP = np.float32([1, 0, -1, 0, 0, 0, 0, 0])
-_SIDE = np.float32([0, 0, 0, 1, 0, 0, 0, 0])
-_X = np.float32([0, 0, 0, 0, 1 / _UNIT, 0, _NEAR, 0])
-_Y = np.float32([0, 0, 0, 0, 0, 1 / _UNIT, 0, _NEAR])
-_LIMITS = np.float32([1, 1, 1, 1, _BOUND, _BOUND, 1, 1])
+_DOOR = np.array([1, 0, 0, 0, 0, 0, 0, 0], np.float32)
+_AGENT = np.array([1, 1, 0, 0, 0, 0, 0, 0], np.float32)
+_BOX = np.array([1, 0, 1, 0, 0, 0, 0, 0], np.float32)
+_RAMP = np.array([1, 0, -1, 0, 0, 0, 0, 0], np.float32)
+_SIDE = np.array([0, 0, 0, 1, 0, 0, 0, 0], np.float32)
+_X = np.array([0, 0, 0, 0, 1 / _UNIT, 0, _NEAR, 0], np.float32)
+_Y = np.array([0, 0, 0, 0, 0, 1 / _UNIT, 0, _NEAR], np.float32)
+_LIMITS = np.array([1, 1, 1, 1, _BOUND, _BOUND, 1, 1], np.float32)
 
 
 class Things(NamedTuple):
@@ -90,7 +90,7 @@ def _senses(rules: Rules, level: Level, bodies: Bodies, clock: Array) -> tuple[A
         bodies.heights / HEIGHT,
         *_ranges(here, rules.solids(level.walls, bodies), rules.size),
     ]
-    doors = Things(*(level.doors[:, None] - here[:, :, None]), 0.0, level.is_open, level.is_open)
+    doors = [*(level.doors[:, None] - here[:, :, None]), 0.0, level.is_open, level.is_open]
 
     # Teammates come before opponents, and are always known.
     order = np.argsort((sides[:, None] != sides) + 2 * np.eye(len(sides)), kind="stable")[:, :-1]
@@ -98,10 +98,10 @@ def _senses(rules: Rules, level: Level, bodies: Bodies, clock: Array) -> tuple[A
     viewers = np.arange(len(sides))[:, None]
     in_sight = rules.sight(level.walls, bodies)[viewers, order]
     offsets = here[:, order] - here[:, :, None]
-    agents = Things(*offsets, np.where(is_ours, 1.0, -1.0), True, is_ours | in_sight)
+    agents = [*offsets, np.where(is_ours, 1.0, -1.0), True, is_ours | in_sight]
 
-    groups = [doors, *_objects(rules, level.walls, bodies), agents]
-    groups = [Things(*(jnp.broadcast_to(x, own.x.shape) for x in own)) for own in groups]
+    kinds: list[Any] = [doors, *_objects(rules, level.walls, bodies), agents]
+    groups = (jnp.broadcast_arrays(*kind) for kind in kinds)
     things = (jnp.concatenate(parts, 1, jnp.float32) for parts in zip(*groups, strict=True))
     return jnp.stack(jnp.broadcast_arrays(*numbers), 1), Things(*things)
 
@@ -110,7 +110,7 @@ def _ranges(here: Array, solids: Blocks, size: float) -> Array:
     """How far it is to a solid or the edge, each way along each axis: [4, agent]."""
     offset = solids.centre[:, None] - here[:, :, None]
     gaps = jnp.abs(offset) - solids.half[:, None]
-    ways = np.float32([1, -1]).reshape(2, 1, 1, 1)
+    ways = np.array([1, -1], np.float32).reshape(2, 1, 1, 1)
     in_line = (ways[..., None] * offset > 0) & (swapped(gaps) < 0)
     to_edge = size / 2 - ways * (here - size / 2)
     nearest = jnp.minimum(least(jnp.where(in_line, gaps, FAR), 3), to_edge)

@@ -97,6 +97,11 @@ OFF_POLICY = SMALL | {"replay": 64, "updates_per_round": 1}
 PAIRS = [
     ("hide_and_seek/rooms", {"num_envs": 16, "memory": 3}, {"league": {"fixed": ["scripted"]}}),
     ("hide_and_seek/quadrant", {"name": "dqn"}, {"league": {"matchmaking": "nash"}}),
+    (
+        {"name": "hide_and_seek/physics", "continuous": True},
+        OFF_POLICY | {"name": "ddpg", "network": "entity"},
+        {"league": {"fixed": ["scripted"]}},
+    ),
     ("maxatar/seaquest", {"name": "pqn"}, {"pbt": {"enabled": True}}),
     ("classic/pendulum", OFF_POLICY | {"name": "ddpg", "policy_delay": 2}, {}),
     ("gymnax/Acrobot-v1", OFF_POLICY | {"name": "sac"}, {}),

@@ -16,6 +16,7 @@ from jax.custom_batching import custom_vmap
 
 from popmarl.arrays.batching import unfused
 from popmarl.arrays.tuning import for_gpu
+from popmarl.arrays.x64 import is_64_bit
 from popmarl.core.experience import PyTree
 
 T = TypeVar("T")
@@ -23,7 +24,7 @@ T = TypeVar("T")
 
 def games_last(rule: Callable[..., T]) -> Callable[..., T]:
     """The rule for one game. Each `vmap` around it folds its axis into the rule's last."""
-    batched = custom_vmap(rule)
+    batched, was_64_bit = custom_vmap(rule), is_64_bit()
 
     @batched.def_vmap
     def _folded(size: int, is_mapped: list[PyTree], *arguments: PyTree) -> PyTree:
@@ -35,7 +36,9 @@ def games_last(rule: Callable[..., T]) -> Callable[..., T]:
             return jnp.moveaxis(x.reshape(*x.shape[:-1], size, x.shape[-1] // size), -2, 0)
 
         folded = jax.tree.map(fold, list(arguments), list(is_mapped))
-        found = batched(*unfused(lambda x: x, folded))  # or each kernel would fold them again
+        folded = unfused(lambda x: x, folded)  # or each kernel would fold them again
+        with jax.enable_x64(was_64_bit):  # a `vmap` of a `jit` comes here much later
+            found = batched(*folded)
         return jax.tree.map(unfold, found), jax.tree.map(lambda _: True, found)
 
     def for_one(*arguments: PyTree) -> Any:

@@ -64,8 +64,8 @@ class WithPartners(Env):
     def statistics(self, state: State) -> dict[str, Array]:
         return self._env.statistics(state.game)
 
-    def columns(self, state: State) -> dict[str, dict[str, Array]]:
-        found, team = self._given.columns(state.game), self._whole
+    def table_columns(self, state: State) -> dict[str, dict[str, Array]]:
+        found, team = self._given.table_columns(state.game), self._whole
         own = {name: jnp.broadcast_to(x, team.size) for name, x in found.get(team.name, {}).items()}
         return self._split(state, found | {team.name: own})
 

@@ -121,7 +121,7 @@ class Env:
         """Scalars that describe a finished episode, from its last state. By default none."""
         return {}
 
-    def columns(self, state: PyTree) -> dict[str, dict[str, Array]]:
+    def table_columns(self, state: PyTree) -> dict[str, dict[str, Array]]:
         """More columns for `rollout`'s table: by team and name, [agent] or a scalar."""
         return {}
 

@@ -1,5 +1,6 @@
 """Recorded episodes as one table, with a row for each agent and step."""
 
+import sys
 from collections.abc import Iterable, Iterator
 
 import jax
@@ -13,12 +14,13 @@ from popmarl.runtime.memory import require_host_room
 
 Columns = dict[str, np.ndarray]
 _OURS = ("episode", "step", "team", "agent", "active", "action", "reward")
-_COPIES = 3  # of the rows, while they are joined and sorted
+_COPIES = 2  # of the rows, while they are joined
 
 
 def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
     """In the order of episode, step, team and agent. A column that a team lacks is NaN there."""
-    describe, parts = jax.jit(jax.vmap(env.columns)), []
+    describe, parts = jax.jit(jax.vmap(env.table_columns)), []
+    size, least = 0, sys.maxsize
     for number, episode in enumerate(episodes):
         steps = len(next(iter(episode.rewards.values())))
         # Episodes of about the same length share one compiled program.
@@ -27,11 +29,10 @@ def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
         own = _joined([_rows(x.name, episode, described.get(x.name, {})) for x in env.teams])
         order = np.argsort(own["step"], kind="stable")
         parts.append({"episode": np.full(len(order), number)} | {x: own[x][order] for x in own})
-        require_host_room(
-            _COPIES * len(parts) * sum(x.nbytes for x in own.values()),
-            f"A table of {count:,} episodes",
-            "`episodes` or `max_steps`",
-        )
+        size += (added := sum(x.nbytes for x in own.values()))
+        least = min(least, added)
+        needed = _COPIES * (size + least * (count - len(parts)))
+        require_host_room(needed, f"A table of {count:,} episodes", "`episodes` or `max_steps`")
     return _joined(parts)
 
 
@@ -47,7 +48,7 @@ def _rows(team: str, episode: Episode, described: Columns) -> Columns:
         if name in (*_OURS, *columns) or values.shape not in (shape, shape[:1]):
             raise UserError(
                 f"The game's column {name!r} needs one number, or one for each agent, and a name "
-                f"that is none of {', '.join(_OURS)}. Change its columns(state)."
+                f"that is none of {', '.join(_OURS)}. Change its table_columns(state)."
             )
         columns[name] = np.broadcast_to(values.reshape(len(values), -1), shape)
     return {name: values.ravel() for name, values in columns.items()}

@@ -8,7 +8,7 @@ from tests.interop.test_other_trainers import Tally
 
 
 class Described(Tally):
-    def columns(self, time):
+    def table_columns(self, time):
         return {"guests": {"clock": time, "chair": jnp.array([5, 7])}}
 
 
@@ -36,7 +36,7 @@ def test_a_partners_rows_describe_the_seat_that_it_took():
 
 def test_a_column_may_not_replace_one_of_ours():
     class Clashing(Tally):
-        def columns(self, time):
+        def table_columns(self, time):
             return {"host": {"reward": time}}
 
     with pytest.raises(popmarl.UserError, match="column 'reward'"):

@@ -93,7 +93,7 @@ class HideAndSeek(Env, abc.ABC):
         """Hiders win by staying hidden for more than half of the seeking steps."""
         return (1.0 + jnp.sign(2 * state.hidden_steps - self.rules.seeking_steps)) / 2
 
-    def columns(self, state: State) -> dict[str, dict[str, Array]]:
+    def table_columns(self, state: State) -> dict[str, dict[str, Array]]:
         """`x` is the column, and `y` the row. Both are NaN for what is absent."""
 
         def coordinates(cells: Array) -> Array:

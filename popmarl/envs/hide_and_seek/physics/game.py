@@ -136,7 +136,7 @@ class Physics(Env):
     def statistics(self, state: State) -> dict[str, Array]:
         return statistics.measure(self.rules, state, self.seeking_steps)
 
-    def columns(self, state: State) -> dict[str, dict[str, Array]]:
+    def table_columns(self, state: State) -> dict[str, dict[str, Array]]:
         bodies, sight = state.bodies, games_last(self.rules.sight)(state.level.walls, state.bodies)
         is_there = self.rules.by_object(not self.ramps_removed, True, True)
         objects = jnp.where(is_there, bodies.objects, jnp.nan)

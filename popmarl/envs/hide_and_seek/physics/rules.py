@@ -112,16 +112,12 @@ class Rules:
 
     def _grab(self, bodies: Bodies, wanted: Array) -> Array:
         """An agent holds the nearest object that it may move."""
-        is_ours = bodies.locks * self.sides[:, None, None] > 0
-        may = (
-            wanted
-            & self._movable
-            & ((bodies.locks == UNLOCKED) | is_ours & (not self.strict_locks))
-        )
+        is_ours = (bodies.locks * self.sides[:, None, None] > 0) & (not self.strict_locks)
+        may = wanted & self._movable & (is_ours | (bodies.locks == UNLOCKED))
         if self.no_riding:
             may &= (bodies.heights < LEDGE)[:, None] | self.by_object(True, False, False)[:, None]
         offset = bodies.agents[:, :, None] - bodies.objects[:, None]
-        # In whole thousandths, with the object's number to break ties, so that no rounding can.
+        # Ranks are whole numbers, and no two are equal, so that just one is the least.
         order = np.arange(count := len(bodies.locks), dtype=np.float32)[:, None]
         rank = count * jnp.round(1000 * dot(offset, offset)) + order
         rank = once(jnp.maximum(rank, 1e6 * once(1.0 - may)))
@@ -150,9 +146,8 @@ class Rules:
         """Agents go up to the objects, the objects move, and the agents follow."""
         places, blocks, count = bodies.agents, self.blocks(bodies), len(bodies.locks)
         is_loose = (bodies.locks == UNLOCKED) & self._movable
-        is_solid = (np.arange(contacts.gap.shape[1]) > 0)[:, None] & (bodies.heights < LEDGE)[
-            :, None
-        ]
+        is_ramp = np.arange(contacts.gap.shape[1])[:, None] == 0
+        is_solid = ~is_ramp & (bodies.heights[:, None] < LEDGE)
         contacts = contacts._replace(gap=once(jnp.where(is_solid, contacts.gap, FAR)))
 
         def of_objects(contacts: Contacts) -> Contacts:
@@ -199,9 +194,8 @@ class Rules:
         offsets = bodies.agents[:, None] - bodies.agents[:, :, None]
         is_clear = self.is_clear(walls, bodies, bodies.agents[:, hiders], bodies.heights[hiders])
         is_clear = jnp.pad(is_clear, ((self.hiders, 0), (0, self.seekers), (0, 0)))
-        return (is_clear | is_clear.swapaxes(0, 1)) & self.faces(
-            bodies.headings[:, :, None], offsets
-        )
+        is_faced = self.faces(bodies.headings[:, :, None], offsets)
+        return is_faced & (is_clear | is_clear.swapaxes(0, 1))
 
     def watched(self, walls: Blocks, bodies: Bodies, places: Array, heights: Array) -> Array:
         """Whether a seeker sees an agent that is at each place."""
@@ -215,16 +209,8 @@ class Rules:
         seekers = self.team(SEEKERS)
         eyes, eye_z = bodies.agents[:, seekers, None], bodies.heights[seekers, None] + EYES
         solids = Blocks(*(x[:, :, None, None] for x in self.solids(walls, bodies)))
-        return ~most(
-            hides(
-                solids,
-                self.tops(walls)[..., None, None],
-                eyes,
-                eye_z,
-                places[:, None],
-                heights + EYES,
-            )
-        )
+        tops = self.tops(walls)[..., None, None]
+        return ~most(hides(solids, tops, eyes, eye_z, places[:, None], heights + EYES))
 
     def team(self, side: int) -> slice:
         return slice(self.hiders) if side == HIDERS else slice(self.hiders, None)

@@ -31,14 +31,15 @@ TOOLS = {  # the team that has the new strategy, and the option that takes its t
 def snapshots_of(run, steps, curves):
     """For each phase, where its statistic stands highest above those of the later phases.
 
-    The ramp's defence must come before the surfing that answers it.
+    The ramp's defence must come after the ramp's use, and before the surfing that answers it.
     """
     fort, use, defence, surfing, surf_defence = curves.values()
+    between_waves = (steps > steps[use.argmax()]) & (steps < steps[surfing.argmax()])
     merits = (
         steps * (np.maximum.accumulate(fort) < 0.1),
         fort - use - defence,
         use,
-        defence - use - surfing - surf_defence - 2 * (steps >= steps[surfing.argmax()]),
+        defence - use - surfing - surf_defence - 2 * ~between_waves,
         surfing,
         surf_defence,
     )

@@ -1,5 +1,6 @@
 """The shipped policies, and the experiment that made them."""
 
+import collections
 import json
 from pathlib import Path
 
@@ -25,9 +26,11 @@ def test_each_shipped_pair_shows_its_phase():
     assert fort["fort"] > 0.5 > 0.3 > fort["ramp_use"]
     assert use["ramp_use"] > 0.5 > 0.3 > use["ramp_defence"]
     assert defence["ramp_defence"] > 0.5 > 0.3 > defence["ramp_use"]
-    sizes = {x: x.stat().st_size for x in (Path(popmarl.__file__).parent / "pretrained").rglob("*")}
-    board = sum(size for file, size in sizes.items() if file.parent.name == "connect_four")
-    assert max(board, sum(sizes.values()) - board) < 2e6
+    shipped, sizes = Path(popmarl.__file__).parent / "pretrained", collections.Counter()
+    for file in shipped.rglob("*.safetensors"):
+        sizes[file.relative_to(shipped).parts[0]] += file.stat().st_size
+    assert sizes.pop("physics") < 1.5e6
+    assert max(sizes.pop("connect_four"), sizes.total()) < 2e6
 
 
 @pytest.mark.slow

@@ -26,3 +26,9 @@ def compiler_options(is_cpu: bool, devices: int, deterministic: bool) -> dict[st
             options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
             options["xla_cpu_multi_thread_eigen"] = False
     return options
+
+
+def search_options(is_cpu: bool) -> dict[str, Any]:
+    """XLA can't always tile its own product for a convolution in a search. cuBLAS takes any."""
+    is_known = jax.__version_info__ < _UNTRIED_JAX
+    return {"xla_gpu_enable_triton_gemm": False} if is_known and not is_cpu else {}

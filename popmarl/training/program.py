@@ -20,8 +20,10 @@ from popmarl.arrays.batching import (
     map_in_turns,
 )
 from popmarl.arrays.trees import tile, zeros_of
+from popmarl.learners.protocol import uses_model
 from popmarl.learners.transfer import transferable
 from popmarl.training.averages import Average
+from popmarl.training.compiler import search_options
 from popmarl.training.roster import Member
 from popmarl.training.round import RoundMetrics, Rounds, State
 from popmarl.training.sharding import BY_MEMBER, BY_SEED, BY_SEED_AND_MEMBER, REPLICATED
@@ -35,6 +37,9 @@ class Program:
     def __init__(self, rounds: Rounds) -> None:
         self.rounds, self.sharding = rounds, rounds.sharding
         self.shardings: State = self.sharding.shardings(_SPECS)
+        self._options = self.sharding.compiler_options
+        if any(uses_model(x.learner) for x in rounds.populations):
+            self._options = self._options | search_options(self.sharding.machine.is_cpu)
 
     def init(self, seeds: Array) -> State:
         """The state before the first round, from a seed for each lane."""
@@ -124,7 +129,7 @@ class Program:
         return figures
 
     def trace_init(self) -> jax.stages.Traced:
-        options = self.sharding.compiler_options
+        options = self._options
         init = jax.jit(self.init, out_shardings=self.shardings, compiler_options=options)
         return init.trace(jax.ShapeDtypeStruct((self.sharding.lanes,), jnp.uint32))
 
@@ -136,7 +141,7 @@ class Program:
             in_shardings=(self.shardings, everywhere, everywhere),
             out_shardings=(self.shardings, everywhere),
             donate_argnums=0,
-            compiler_options=self.sharding.compiler_options,
+            compiler_options=self._options,
         )
         count = jax.ShapeDtypeStruct((), jnp.int32)
         live = jax.ShapeDtypeStruct((self.sharding.lanes,), jnp.bool)
@@ -150,7 +155,7 @@ class Program:
             self.test,
             in_shardings=(self.shardings, everywhere),
             out_shardings=everywhere,
-            compiler_options=self.sharding.compiler_options,
+            compiler_options=self._options,
         )
         return test.trace(shapes, jax.ShapeDtypeStruct((self.sharding.lanes,), jnp.bool))
 

@@ -90,7 +90,7 @@ def test_an_agent_turns_towards_its_force_by_60_degrees_a_step():
 
 
 def test_a_box_is_pushed_and_when_held_is_pulled_at_the_speed_that_their_masses_give():
-    start = scene(seeker=(3, 4.5), crate=(3.7, 4.5))
+    start = scene(seeker=(3, 3.8), crate=(3.7, 3.8))
     for words, way in (("E " * 7, 1), ("Wg " * 9, -1)):
         bodies = play(start, seeker=words).bodies
         np.testing.assert_allclose(bodies.object_velocities[:, 3], [0.3 * way, 0], atol=5e-3)

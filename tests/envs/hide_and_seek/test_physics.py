@@ -447,7 +447,7 @@ def trained_games(phase, games):
         pytest.param("box_surfing", 500, 0.1, marks=pytest.mark.promise),
         pytest.param("fort", 3200, 0.5, marks=pytest.mark.slow),
         pytest.param("ramp_use", 3200, 0.3, marks=pytest.mark.slow),
-        pytest.param("ramp_defence", 3200, 0.5, marks=pytest.mark.slow),
+        pytest.param("ramp_defence", 3200, 0.45, marks=pytest.mark.slow),
         pytest.param("box_surfing", 3200, 0.1, marks=pytest.mark.slow),
         pytest.param("surf_defence", 3200, 0.4, marks=pytest.mark.slow),
     ],

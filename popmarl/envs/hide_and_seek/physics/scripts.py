@@ -1,4 +1,4 @@
-"""Simple opponents. They know where everyone is, look one move ahead, and never use an object.
+"""Simple opponents. They know where everyone is, look a few moves ahead, and never use an object.
 
 Every array ends in an axis of games.
 """
@@ -15,6 +15,7 @@ from popmarl.envs.hide_and_seek.physics.world import HIDERS, RADIUS, SEEKERS, Bl
 
 _FORCES = np.array([[x, y] for x in (-1, 0, 1) for y in (-1, 0, 1)], np.float32).T  # [xy, choice]
 _MOVES = TOP_SPEED * _FORCES / np.maximum(np.hypot(*_FORCES), 1)
+_LOOKAHEAD = 4  # further moves in the same direction
 _STUMBLES = 0.3  # the share of a seeker's steps that are random, which gets it round a corner
 
 
@@ -33,10 +34,14 @@ def forces(rules: Rules, walls: Blocks, bodies: Bodies, draws: Array) -> Array:
     def best(merits: Array) -> Array:
         return merits.reshape(-1, choices, merits.shape[-1]).argmax(1)
 
-    # A hider gets out of sight if it can, and as far from the seekers as it can.
+    # A hider gets out of sight if it can, or else heads for cover, and away from the seekers.
     places, distance, is_barred = prospects(hiders, seekers)
-    is_exposed = most(rules.is_clear(walls, bodies, places, jnp.zeros_like(distance)))
-    flee = best(distance - FAR * (is_exposed + 2 * is_barred))
+    further = places + _LOOKAHEAD * (places - jnp.repeat(hiders, choices, 1))
+    now, later = (
+        most(rules.is_clear(walls, bodies, x, jnp.zeros_like(distance)))
+        for x in (places, jnp.clip(further, RADIUS, rules.size - RADIUS))
+    )
+    flee = best(distance - FAR * (later + 2.0 * now + 4 * is_barred))
 
     _, distance, is_barred = prospects(seekers, hiders)
     stumble = (choices * draws[:, 1]).astype(flee.dtype)

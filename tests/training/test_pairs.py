@@ -42,7 +42,18 @@ def title(value):
     return value if isinstance(value, str) else type(value).__name__
 
 
-@pytest.mark.parametrize(("learner", "env"), PAIRS, ids=title)
+def marked(learner, env):
+    """CI has every learner in three games, every game with PPO, and the refusals."""
+    is_refused = env not in ONLY.get(learner, [env])
+    in_ci = (
+        is_refused
+        or learner in ("ppo", "alphazero")
+        or env in (DISCRETE[0], DISCRETE[-1], CONTINUOUS[-1])
+    )
+    return pytest.param(learner, env, marks=[] if in_ci else pytest.mark.slow)
+
+
+@pytest.mark.parametrize(("learner", "env"), [marked(*pair) for pair in PAIRS], ids=title)
 def test_every_pair_traces_with_its_defaults_or_is_refused(learner, env):
     if env not in ONLY.get(learner, [env]):
         others = (

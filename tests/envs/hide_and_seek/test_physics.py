@@ -380,7 +380,7 @@ def test_places_are_parted_just_where_a_fine_flood_fill_says_so():
     assert counts.min() > 50
 
 
-@pytest.mark.promise
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"hiders": 1, "cone": 360, "ramps_removed": True}, EVERYTHING])
 def test_it_keeps_the_contract(options):
     popmarl.check_env(Physics(**options, preparation_steps=3, seeking_steps=4))

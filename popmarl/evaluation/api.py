@@ -1,6 +1,5 @@
 """`evaluate`, `rollout` and `watch`: games between policies that have stopped learning."""
 
-import sys
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -8,7 +7,6 @@ from typing import Annotated, Any, Literal, TypedDict, Unpack, overload
 
 from pydantic import Field
 
-from popmarl.arrays.trees import bytes_of
 from popmarl.config.components import as_table, is_users_code, label
 from popmarl.config.make_env import load_env
 from popmarl.config.registry import ENVS
@@ -31,7 +29,6 @@ from popmarl.players.who import Finder, PlayerSpec
 from popmarl.policies import exported
 from popmarl.policies.policy import Lineup, Policy, matchups, standing
 from popmarl.policies.search import Search
-from popmarl.runtime.memory import require_host_room
 from popmarl.storage import files, player_names
 from popmarl.storage.folder import Folder
 
@@ -144,14 +141,8 @@ def rollout(
     seated = _participants(target, given)[1]
     if given.table:
         return table_of(seated.env, _episodes(seated, given), given.episodes)
-    kept, size, least = [], 0, sys.maxsize
-    for episode in _episodes(seated, given):
-        kept.append(episode)
-        size += (own := bytes_of(episode))
-        least = min(least, own)
-        needed = size + least * (given.episodes - len(kept))
-        require_host_room(needed, f"{given.episodes:,} such episodes", "`episodes` or `max_steps`")
-    return kept
+    what = f"{given.episodes:,} such episodes"
+    return recording.all_that_fit(_episodes(seated, given), given.episodes, what)
 
 
 def watch(

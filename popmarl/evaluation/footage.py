@@ -21,7 +21,7 @@ from popmarl.core.experience import PyTree
 from popmarl.core.field_types import Real, Whole
 from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
-from popmarl.matches.recording import Episode
+from popmarl.matches.recording import Episode, steps_of
 from popmarl.runtime.memory import require_host_room
 from popmarl.storage import files
 
@@ -112,7 +112,7 @@ def _strip(env: Env, episodes: Iterator[Episode], count: int, look: Look) -> Ima
     """A row for each episode, with evenly spaced frames from its first to its last."""
     rows = []
     for episode in episodes:
-        last = _steps_of(episode)
+        last = steps_of(episode)
         times = np.unique(np.linspace(0, last, look.frames or _STRIP_FRAMES).round().astype(int))
         rows.append(row := [_picture(env, episode, x, look.size, x == last) for x in times])
         needed = 2 * count * sum(x.width * x.height for x in row) * _STRIP_BYTES
@@ -132,7 +132,7 @@ def _film(env: Env, episodes: Iterable[Episode], look: Look) -> Iterator[tuple[I
     per_second, stride = _pace(env, look)
     pause = max(_PAUSE / (look.speed or 1), 1 / per_second)
     for episode in episodes:
-        last = _steps_of(episode)
+        last = steps_of(episode)
         for frame in range(math.ceil(last / stride)):
             yield _picture(env, episode, frame * stride, look.size), 1 / per_second
         yield _picture(env, episode, last, look.size), pause
@@ -145,10 +145,6 @@ def _pace(env: Env, look: Look) -> tuple[float, Fraction]:
     if implements(env, Env.in_between) and steps_per_second < _SMOOTH:
         stride /= min(_SMOOTH // Fraction(steps_per_second), _MOST_IN_A_STEP)
     return steps_per_second / stride, stride
-
-
-def _steps_of(episode: Episode) -> int:
-    return len(next(iter(episode.actions.values())))
 
 
 def _picture(

@@ -19,11 +19,14 @@ class Seat(NamedTuple):
 
 
 class Agents:
-    """`seats` has each one's name, such as `hiders_0`."""
+    """`names` lists each team's agents, such as `hiders_0`, and `seats` has each by its name."""
 
     def __init__(self, env: Env) -> None:
         self.rules = wrap_for_training(env)
-        self.seats = {f"{x.name}_{n}": Seat(x, n) for x in env.teams for n in range(x.size)}
+        self.names = {x.name: [f"{x.name}_{n}" for n in range(x.size)] for x in env.teams}
+        self.seats = {
+            name: Seat(x, n) for x in env.teams for n, name in enumerate(self.names[x.name])
+        }
 
     def by_agent(self, by_team: Mapping[str, PyTree]) -> dict[str, Any]:
         return {name: take(by_team[x.team.name], x.number) for name, x in self.seats.items()}
@@ -35,9 +38,7 @@ class Agents:
         """With rewards by agent. A game is promised legal actions, so any other is replaced."""
         seen, by_team = self.rules.observe(state), {}
         for team in self.rules.teams:
-            own = [
-                actions[name] for name, seat in self.seats.items() if seat.team.name == team.name
-            ]
+            own = [actions[name] for name in self.names[team.name]]
             by_team[team.name] = _playable(team, seen[team.name], jnp.asarray(own))
         step = self.rules.step(state, by_team, key)
         return step._replace(rewards=self.by_agent(step.rewards))

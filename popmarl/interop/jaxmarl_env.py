@@ -63,11 +63,7 @@ class JaxMarlEnv(MultiAgentEnv):
 
     @property
     def agent_classes(self) -> dict[str, list[str]]:
-        seats = self._game.seats
-        return {
-            x.name: [n for n in seats if seats[n].team.name == x.name]
-            for x in self._game.rules.teams
-        }
+        return {team: list(names) for team, names in self._game.names.items()}
 
 
 def _typed(key: Array) -> Array:

@@ -1,18 +1,22 @@
 """Whole episodes, recorded step by step."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from popmarl.arrays.trees import is_key
+from popmarl.arrays.trees import bytes_of, is_key
 from popmarl.core.experience import Observation, PyTree
 from popmarl.envs.protocol import Env
 from popmarl.matches.scores import make_match
 from popmarl.policies.policy import Lineup
+from popmarl.runtime.memory import require_host_room
 from popmarl.training.match import Move
+
+T = TypeVar("T")
 
 
 class Episode(NamedTuple):
@@ -44,6 +48,22 @@ def record(
             states.append(game.state)
             moves.append(move)
         yield Episode(_stack(states), *_stack(moves))
+
+
+def steps_of(episode: Episode) -> int:
+    return len(next(iter(episode.actions.values())))
+
+
+def all_that_fit(episodes: Iterable[T], count: int, what: str, copies: int = 1) -> list[T]:
+    """It refuses as soon as `count` won't fit in memory, even if the rest are like the smallest."""
+    kept, size, least = [], 0, sys.maxsize
+    for episode in episodes:
+        kept.append(episode)
+        size += (own := bytes_of(episode))
+        least = min(least, own)
+        needed = copies * (size + least * (count - len(kept)))
+        require_host_room(needed, what, "`episodes` or `max_steps`")
+    return kept
 
 
 def _stack(steps: list[PyTree]) -> PyTree:

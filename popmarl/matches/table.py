@@ -1,6 +1,5 @@
 """Recorded episodes as one table, with a row for each agent and step."""
 
-import sys
 from collections.abc import Iterable, Iterator
 
 import jax
@@ -9,8 +8,7 @@ import numpy as np
 from popmarl.arrays.trees import take
 from popmarl.core.errors import UserError
 from popmarl.envs.protocol import Env
-from popmarl.matches.recording import Episode
-from popmarl.runtime.memory import require_host_room
+from popmarl.matches.recording import Episode, all_that_fit, steps_of
 
 Columns = dict[str, np.ndarray]
 _OURS = ("episode", "step", "team", "agent", "active", "action", "reward")
@@ -19,21 +17,19 @@ _COPIES = 2  # of the rows, while they are joined
 
 def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
     """In the order of episode, step, team and agent. A column that a team lacks is NaN there."""
-    describe, parts = jax.jit(jax.vmap(env.table_columns)), []
-    size, least = 0, sys.maxsize
-    for number, episode in enumerate(episodes):
-        steps = len(next(iter(episode.rewards.values())))
+    describe = jax.jit(jax.vmap(env.table_columns))
+
+    def rows_of(number: int, episode: Episode) -> Columns:
+        steps = steps_of(episode)
         # Episodes of about the same length share one compiled program.
         times = np.minimum(np.arange(1 << (steps - 1).bit_length()), steps - 1)
         described = take(jax.device_get(describe(take(episode.states, times))), slice(steps))
         own = _joined([_rows(x.name, episode, described.get(x.name, {})) for x in env.teams])
         order = np.argsort(own["step"], kind="stable")
-        parts.append({"episode": np.full(len(order), number)} | {x: own[x][order] for x in own})
-        size += (added := sum(x.nbytes for x in own.values()))
-        least = min(least, added)
-        needed = _COPIES * (size + least * (count - len(parts)))
-        require_host_room(needed, f"A table of {count:,} episodes", "`episodes` or `max_steps`")
-    return _joined(parts)
+        return {"episode": np.full(len(order), number)} | {x: own[x][order] for x in own}
+
+    parts = (rows_of(*numbered) for numbered in enumerate(episodes))
+    return _joined(all_that_fit(parts, count, f"A table of {count:,} episodes", _COPIES))
 
 
 def _rows(team: str, episode: Episode, described: Columns) -> Columns:

@@ -18,8 +18,9 @@ from popmarl.core.experience import Observation
 from popmarl.core.field_types import Whole
 from popmarl.envs.hide_and_seek.game import PreparationSteps, SeekingSteps
 from popmarl.envs.hide_and_seek.physics import levels, picture, scripts, statistics, views
-from popmarl.envs.hide_and_seek.physics.rules import ALL_ROUND, Command, Rules
+from popmarl.envs.hide_and_seek.physics.rules import Command, Rules
 from popmarl.envs.hide_and_seek.physics.world import HIDERS, SEEKERS, Blocks, Bodies, Climbs, State
+from popmarl.envs.hide_and_seek.rules import ALL_ROUND
 from popmarl.envs.hide_and_seek.statistics import HANDLING, columns
 from popmarl.envs.protocol import Env, Step, rules_in_32_bits
 from popmarl.envs.timing import Timing

@@ -37,8 +37,8 @@ from popmarl.envs.hide_and_seek.physics.world import (
     Blocks,
     Bodies,
 )
+from popmarl.envs.hide_and_seek.rules import ALL_ROUND
 
-ALL_ROUND = 360
 FALL = 0.4  # in a step. So an agent that steps off a box is then too low to get onto the next
 
 
@@ -208,9 +208,14 @@ class Rules:
         """Whether the line from a seeker's eyes to those of an agent there is: [seeker, place]."""
         seekers = self.team(SEEKERS)
         eyes, eye_z = bodies.agents[:, seekers, None], bodies.heights[seekers, None] + EYES
+        return ~self.is_hidden(walls, bodies, eyes, eye_z, places[:, None], heights + EYES)
+
+    def is_hidden(
+        self, walls: Blocks, bodies: Bodies, eye: Array, eye_z: Array, aim: Array, aim_z: ArrayLike
+    ) -> Array:
+        """Whether any solid is in the way of each line: [viewer, aim]."""
         solids = Blocks(*(x[:, :, None, None] for x in self.solids(walls, bodies)))
-        tops = self.tops(walls)[..., None, None]
-        return ~most(hides(solids, tops, eyes, eye_z, places[:, None], heights + EYES))
+        return most(hides(solids, self.tops(walls)[..., None, None], eye, eye_z, aim, aim_z))
 
     def team(self, side: int) -> slice:
         return slice(self.hiders) if side == HIDERS else slice(self.hiders, None)

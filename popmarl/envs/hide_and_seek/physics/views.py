@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array
 
 from popmarl.arrays.batching import unfused
-from popmarl.arrays.games_last import games_last, least, most, once, total
+from popmarl.arrays.games_last import games_last, least, once, total
 from popmarl.arrays.trees import take
-from popmarl.envs.hide_and_seek.physics.geometry import FAR, away, dot, hides, length, swapped
+from popmarl.envs.hide_and_seek.physics.geometry import FAR, away, dot, length, swapped
 from popmarl.envs.hide_and_seek.physics.motion import TOP_SPEED
 from popmarl.envs.hide_and_seek.physics.rules import Rules
 from popmarl.envs.hide_and_seek.physics.world import (
@@ -132,18 +132,9 @@ def _objects(rules: Rules, walls: Blocks, bodies: Bodies) -> list[Things]:
 def _noticed(rules: Rules, walls: Blocks, bodies: Bodies) -> Array:
     """Whether an agent can reach each object, or sees its nearest point: [agent, object]."""
     offset, eyes = -away(bodies.agents, rules.blocks(bodies)), bodies.agents[:, :, None]
-    solids = Blocks(*(x[:, :, None, None] for x in rules.solids(walls, bodies)))
     just_short = eyes + offset * (1 - SLOP / length(offset))
-    is_hidden = most(
-        hides(
-            solids,
-            rules.tops(walls)[..., None, None],
-            eyes,
-            bodies.heights[:, None] + EYES,
-            just_short,
-            EYES,
-        )
-    )
+    eye_z = bodies.heights[:, None] + EYES
+    is_hidden = rules.is_hidden(walls, bodies, eyes, eye_z, just_short, EYES)
     in_sight = ~is_hidden & rules.faces(bodies.headings[:, :, None], offset)
     return in_sight | (length(offset) < RADIUS + REACH)
 

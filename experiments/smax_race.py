@@ -48,6 +48,10 @@ def trained(learner, steps):
     return curve.points
 
 
+def all_jobs():
+    return {name: functools.partial(trained, *run) for name, run in RUNS.items()}
+
+
 def row(name, result, goal):
     """A run reaches the goal at the first of three points in a row that do."""
     steps, seconds, won = (np.array(result[x]) for x in ("steps", "seconds", "won"))
@@ -70,9 +74,7 @@ def draw(done):
 
 
 if __name__ == "__main__":
-    results = jobs.complete(
-        "smax_race", {name: functools.partial(trained, *run) for name, run in RUNS.items()}
-    )
+    results = jobs.complete("smax_race", all_jobs())
     final = np.mean(results[PEER]["won"][-3:])
     print(*(row(name, results[name], final) for name in (PEER, *RUNS)), sep="\n")
     draw(results)

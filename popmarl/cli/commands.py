@@ -315,11 +315,13 @@ def export(
             metavar="WHO", help="A team, for its result, or one player, as in DIR:hiders/3."
         ),
     ],
-    out: Annotated[Path, typer.Option(metavar="FILE.safetensors", help="A new file.")],
+    out: Annotated[Path, typer.Option(metavar="FILE", help="A new .safetensors or .onnx file.")],
     trust: Trust = False,
 ) -> None:
-    """Write a policy to a file, for load_policy, eval and watch."""
-    destination(out, "policy.safetensors", replace=False)  # before the result is looked for
+    """Write a policy to a file, for load_policy, eval and watch, or for other programs."""
+    from popmarl.policies.policy import export_destination
+
+    export_destination(out)  # before the result is looked for
     policy = popmarl.load_policy(who, trust=trust)
     path = policy.export(out)
     print(f"Exported {policy.name}.", file=sys.stderr)

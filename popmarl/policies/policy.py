@@ -28,6 +28,7 @@ from popmarl.envs.protocol import Env
 from popmarl.learners.mixture import Mixed, Mixture
 from popmarl.learners.protocol import Learner, Player, team_for, uses_model
 from popmarl.networks.torsos import Entity
+from popmarl.policies import onnx
 from popmarl.policies.observations import as_memory, as_observation, shapes_of
 from popmarl.spaces.teams import Box, Team, View, legal_or_all
 from popmarl.storage import files, policy_file
@@ -98,11 +99,14 @@ class Policy:
         return found
 
     def export(self, path: str | Path) -> Path:
-        """Write a new safetensors file, which `popmarl.load_policy` opens."""
+        """Write a new file: .safetensors for `popmarl.load_policy`, or .onnx for other programs."""
         if not self._about:
             raise UserError("This player has no weights to export. Name a trained one.")
         _require_finite(self)
-        path = files.destination(path, "policy.safetensors", replace=False)
+        path = export_destination(path)
+        if path.suffix.lower() == ".onnx":
+            onnx.write(path, self.team, self._player, self.params)
+            return path
         learner = self._about["learner"]
         if learner.get("network", {}).get("dtype") == "auto":  # a file leaves nothing open
             learner = overlay_component(learner, {"network.dtype": "float32"})
@@ -165,6 +169,11 @@ class Policy:
             return chances(Seat(team, player), params, *ready(seen, memory))
 
         return {"act": jax.jit(act, static_argnums=4), "probabilities": jax.jit(probabilities)}
+
+
+def export_destination(path: str | Path) -> Path:
+    kinds = (".safetensors", ".onnx")
+    return files.destination(path, "policy.safetensors", replace=False, suffixes=kinds)
 
 
 def _require_finite(policy: Policy) -> None:

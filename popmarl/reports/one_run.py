@@ -17,6 +17,7 @@ from popmarl.reports import captions, charts, exploitability
 from popmarl.reports.charts import Chart
 from popmarl.reports.estimates import of_members
 from popmarl.reports.heat_maps import heat_maps
+from popmarl.reports.places import places
 from popmarl.reports.replayed import replayed_levels
 from popmarl.reports.run_logs import Curve, RunLogs, is_against_fixed
 from popmarl.reports.samples import Samples, thinned
@@ -60,6 +61,7 @@ def describe(logs: RunLogs) -> Context:
         "lineage": _lineage(logs),
         "members": [_members(logs, team) for team, own in logs.curves.items() if own],
         "heat_maps": attempt(lambda: [] if logs.fault else heat_maps(logs.run)),
+        "places": attempt(lambda: [] if logs.fault else places(logs.run)),
         "levels": attempt(lambda: replayed_levels(logs)),
         "replay": attempt(lambda: _replay(logs)),
         "settings": tomli_w.dumps(logs.settings),

@@ -1,6 +1,7 @@
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 
 import popmarl
@@ -25,6 +26,11 @@ def test_a_row_is_an_agents_step_and_teams_may_differ_in_their_columns():
     assert (guests.chair == 5 + 2 * guests.agent).all()
     second = popmarl.rollout(Described, episodes=2)[1]
     assert host.reward[host.episode == 1].tolist() == second.rewards["host"].ravel().tolist()
+
+
+def test_polars_takes_the_table_as_it_is():
+    table = pl.DataFrame(popmarl.rollout(Described, episodes=2, table=True))
+    assert table.filter(team="guests")["chair"].sum() == 2 * 3 * (5 + 7)
 
 
 def test_a_partners_rows_describe_the_seat_that_it_took():

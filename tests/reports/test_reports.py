@@ -71,6 +71,8 @@ def test_a_run_that_is_going_gets_its_statistics_and_a_fresh_replay(command, tin
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "of its 240 steps" in page
     assert "<figcaption>fort</figcaption>" in page.split("<h3>Behaviour")[1].split("<h3>")[0]
+    places = re.findall("<figcaption>Where (.*?)<", page)
+    assert places == ["the hiders go", "the seekers go", "each ramp ends up", "each box ends up"]
     assert base64.b64decode(re.search(r'gif;base64,([^"]*)', page)[1]).startswith(b"GIF8")
 
     shutil.rmtree(path / "checkpoints")

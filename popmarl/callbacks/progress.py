@@ -1,12 +1,14 @@
-"""Progress for a person to read: a bar on a terminal, and plain lines elsewhere."""
+"""Progress for a person to read: a bar on a terminal or in a notebook, and plain lines elsewhere."""
 
 import datetime
 import math
 import time
+import uuid
 
 from rich.columns import Columns
 from rich.console import Console, Group
 from rich.live import Live
+from rich.padding import Padding
 from rich.progress_bar import ProgressBar as Bar
 from rich.table import Table as Grid
 from rich.text import Text
@@ -36,6 +38,7 @@ class ProgressBar(Callback):
         self._figures: dict[str, dict[int | None, float]] = {}  # by name and seed
         self._pace: float | None = None  # seconds per step of one member, smoothed
         self._last_line = -math.inf
+        self._output: str | None = None  # the name of a notebook's output that shows it
 
     def on_log(self, rows: list[Row]) -> None:
         """Keep the headline figures, without exploiters: returns, and the statistics."""
@@ -64,16 +67,25 @@ class ProgressBar(Callback):
             f"{seeds * self._members / self._pace:,.0f} steps/s  {left} left"
         )
         shown = [f"{name} {sum(x.values()) / len(x):.2f}" for name, x in self._figures.items()]
-        if self._console.is_terminal:
+        if self._console.is_terminal or self._console.is_jupyter:
             bar = Grid.grid(padding=(0, 1))
             bar.add_row(Bar(self._total, steps, width=_BAR_WIDTH), status)
-            self._live.start()
-            self._live.update(Group(bar, Columns(map(Text, shown), padding=(0, 2))), refresh=True)
+            self._draw(Group(bar, Columns(map(Text, shown), padding=(0, 2))))
         elif time.monotonic() >= self._last_line + _LINE_SECONDS or steps == self._total:
             say(self._console, "  ".join([status, *shown]))
             self._last_line = time.monotonic()
         if steps == self._total:
             self._live.stop()
+
+    def _draw(self, bar: Group) -> None:
+        if not self._console.is_jupyter:
+            self._live.start()
+            self._live.update(bar, refresh=True)
+        elif not self._console.quiet:  # in a notebook, `Live` would need ipywidgets
+            from IPython.display import display
+
+            first, self._output = self._output is None, self._output or uuid.uuid4().hex
+            display(Padding(bar, 0), display_id=self._output, update=not first)
 
     def on_end(self, run: SavedRun, error: BaseException | None) -> None:
         self._live.stop()

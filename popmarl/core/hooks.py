@@ -19,7 +19,7 @@ T = TypeVar("T")
 _NEAR = 0.81  # of difflib's ratio: `rendre` is near `render`, and `view` is not near `review`
 _MOST_LETTERS = 2  # that a near miss adds or drops: `log_probabilities` is a name of its own
 _SETTINGS = {"network", "learning_starts"}  # `networks` and `learning_rates` are no misspellings
-_PORT = "Write its rules in JAX, as docs/new-environment.md shows."
+_PORT = "Write its rules in JAX, as docs/porting.md shows."
 _NOT_JAX = {  # by the package that a game's class comes from: its name, and the way forward
     "pettingzoo": ("PettingZoo", _PORT),
     "gymnasium": ("Gymnasium", f"{_PORT} gymnax/NAME has many of them already."),

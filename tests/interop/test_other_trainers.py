@@ -168,7 +168,7 @@ def test_misuse_is_named(misuse, said):
     ("make", "said"),
     [
         (lambda: gymnasium.make("CartPole-v1"), "Gymnasium's.*gymnax/NAME"),
-        (pettingzoo.ParallelEnv, "PettingZoo's.*new-environment.md"),
+        (pettingzoo.ParallelEnv, "PettingZoo's.*porting.md"),
         (lambda: pyspiel.load_game("kuhn_poker"), "OpenSpiel's.*openspiel/kuhn_poker"),
     ],
 )

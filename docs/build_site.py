@@ -54,7 +54,7 @@ def shown(path):
     inside = sorted(x for x in path.iterdir() if x.suffix in LANGUAGES) if path.is_dir() else [path]
     parts = [
         f"## {file.name}\n\n" * path.is_dir()
-        + f"````{LANGUAGES.get(file.suffix, 'text')}\n{file.read_text('utf-8')}````\n"
+        + f"````{LANGUAGES.get(file.suffix, 'text')}\n{file.read_text('utf-8').rstrip()}\n````\n"
         for file in inside
     ]
     title = path.relative_to(ROOT).as_posix()
@@ -67,7 +67,7 @@ def reference():
     for name in sorted(popmarl.__all__, key=lambda x: (x[0].isupper(), x)):
         lines.append(f"::: {getattr(popmarl, name).__module__}.{name}")
         if name == "Run":
-            lines[-1] += "\n    options: {inherited_members: true}"
+            lines[-1] += "\n    options: {inherited_members: true, filters: ['!^_', '!^plan$']}"
     for name in popmarl.learners.__all__:
         if isinstance(learner := getattr(popmarl.learners, name), type):
             options = f"members: false, heading: learners.{name}, toc_label: learners.{name}"

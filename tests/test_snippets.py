@@ -75,7 +75,7 @@ def test_so_does_the_python_alone(page, command, one_round):
 
 
 @pytest.mark.slow
-def test_the_readmes_script_runs_when_cut_to_one_round(tmp_path, monkeypatch, capsys):
+def test_the_example_script_runs_when_cut_to_one_round(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["self_play.py"])
     monkeypatch.setattr(popmarl, "configure", functools.partial(popmarl.configure, steps=1))

@@ -19,8 +19,8 @@ import popmarl
 OUT, SEEDS, EPISODES = Path("runs/smax"), (1, 2, 3), 2048
 MORE_UPDATES = {"num_envs": 64, "rollout_length": 32, "minibatches": 8, "learning_rate": 4e-3}
 RUNS = {  # the learner, its steps, and how it differs from its defaults
-    "2s3z": ("mappo", 6_000_000, {}),
-    "3s5z": ("mappo", 5_000_000, {}),
+    "2s3z": ("vdn", 3_000_000, {}),
+    "3s5z": ("vdn", 4_000_000, {}),
     "smacv2_5_units": ("vdn", 20_000_000, {}),
     "5m_vs_6m": ("vdn", 12_000_000, MORE_UPDATES),
 }

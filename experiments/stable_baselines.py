@@ -3,7 +3,7 @@
     python3 -m venv runs/sb3 && runs/sb3/bin/pip install ".[gymnasium]" stable-baselines3
     runs/sb3/bin/python experiments/stable_baselines.py
 
-It prints each seed's score before and after training.
+It prints the score before and after training.
 """
 
 from stable_baselines3 import PPO
@@ -12,7 +12,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 
 import popmarl
 
-STEPS, SEEDS, EPISODES = 100_000, (1, 2, 3), 100
+STEPS, SEED, EPISODES = 100_000, 1, 100
 GAME = popmarl.make_env("maxatar/breakout")
 
 
@@ -25,8 +25,7 @@ def score(model, held_out):
 
 
 if __name__ == "__main__":
-    for seed in SEEDS:
-        options = {"n_steps": 128, "batch_size": 128, "n_epochs": 4, "learning_rate": 2e-3}
-        model, held_out = PPO("MlpPolicy", games(seed), seed=seed, **options), games(100 * seed)
-        before = score(model, held_out)
-        print(f"seed {seed}: {before:.2f}, and then {score(model.learn(STEPS), held_out):.2f}")
+    options = {"n_steps": 128, "batch_size": 128, "n_epochs": 4, "learning_rate": 2e-3}
+    model, held_out = PPO("MlpPolicy", games(SEED), seed=SEED, **options), games(100 * SEED)
+    print(f"Before: {score(model, held_out):.2f}")
+    print(f"After: {score(model.learn(STEPS), held_out):.2f}")

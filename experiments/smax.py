@@ -22,7 +22,7 @@ RUNS = {  # the learner, its steps, and how it differs from its defaults
     "2s3z": ("vdn", 3_000_000, {}),
     "3s5z": ("vdn", 4_000_000, {}),
     "smacv2_5_units": ("vdn", 20_000_000, {}),
-    "5m_vs_6m": ("vdn", 12_000_000, MORE_UPDATES),
+    "5m_vs_6m": ("vdn", 24_000_000, MORE_UPDATES),
 }
 
 

@@ -9,12 +9,12 @@ updates. All win rates are those of training, with its exploration.
 """
 
 import functools
-import time
 from pathlib import Path
 
 import jobs
 import matplotlib.pyplot as plt
 import numpy as np
+import smax
 
 import popmarl
 
@@ -28,19 +28,8 @@ RUNS = {
 }
 
 
-class Curve(popmarl.Callback):
-    def __init__(self):
-        self.began, self.points = time.perf_counter(), {"steps": [], "seconds": [], "won": []}
-
-    def on_log(self, rows):
-        seconds = round(time.perf_counter() - self.began, 1)
-        point = rows[0]["steps"], seconds, round(rows[0]["allies_won"], 3)
-        for own, value in zip(self.points.values(), point, strict=True):
-            own.append(value)
-
-
 def trained(learner, steps):
-    curve, log = Curve(), {"points": 75, "test_every": 0, "progress": False}
+    curve, log = smax.Curve(), {"points": 75, "test_every": 0, "progress": False}
     config = popmarl.configure(
         env=GAME, learner=learner, steps=steps, seed=1, population=1, log=log
     )

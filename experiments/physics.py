@@ -1,4 +1,4 @@
-"""The phases of hide-and-seek in continuous physics, on four seeds.
+"""The phases of hide-and-seek in continuous physics, on five seeds.
 
     python experiments/physics.py
 
@@ -19,7 +19,7 @@ from strategies import TITLES, answers, print_phases, save_gif, sheet, studied, 
 
 import popmarl
 
-OUT, GAME, SEEDS = Path("runs/physics"), "hide_and_seek/physics", range(2, 6)
+OUT, GAME, SEEDS = Path("runs/physics"), "hide_and_seek/physics", range(2, 7)
 PASSES = {
     "fort": 0.5,
     "ramp_use": 0.3,

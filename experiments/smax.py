@@ -2,12 +2,13 @@
 
     python experiments/smax.py
 
-It trains in `runs/smax` whatever has no line in `results/smax.jsonl`, and prints the manual's table.
-It needs the extra `jaxmarl`. A score is that of the last policy, without exploration, in episodes
-of its own. The seconds include compiling, and the test episodes.
+It trains in `runs/smax` whatever has no line in `results/smax.jsonl`, and prints the manual's
+table. It needs the extra `jaxmarl`. A score is that of the last policy, without exploration, in
+episodes of its own. The seconds include compiling, and the test episodes.
 """
 
 import functools
+import shutil
 import time
 from pathlib import Path
 
@@ -39,6 +40,12 @@ class Curve(popmarl.Callback):
             own.append(value)
 
 
+def afresh(folder):
+    """A run that was interrupted starts again, since it is timed."""
+    shutil.rmtree(folder, ignore_errors=True)
+    return folder
+
+
 def trained(scenario, seed):
     curve, (name, steps, changes) = Curve(), RUNS[scenario]
     config = popmarl.configure(
@@ -49,7 +56,7 @@ def trained(scenario, seed):
         population=1,
         log={"points": 75, "progress": False},
     )
-    run = popmarl.train(config, OUT / scenario / f"seed-{seed}", callbacks=[curve])
+    run = popmarl.train(config, afresh(OUT / scenario / f"seed-{seed}"), callbacks=[curve])
     whole = round(time.perf_counter() - curve.began)
     score = run.evaluate(episodes=EPISODES, greedy=True)["stats"]["allies_won"]
     return {"score": round(score, 4), "whole": whole, **curve.points}

@@ -33,7 +33,7 @@ def trained(learner, steps):
     config = popmarl.configure(
         env=GAME, learner=learner, steps=steps, seed=1, population=1, log=log
     )
-    popmarl.train(config, OUT / str(steps), callbacks=[curve])
+    popmarl.train(config, smax.afresh(OUT / str(steps)), callbacks=[curve])
     return curve.points
 
 
@@ -51,10 +51,12 @@ def row(name, result, goal):
     return f"| {name} | {figures} | {reached} |"
 
 
-def draw(done):
+def draw(curves):
     figure, axes = plt.subplots(figsize=(6, 3), layout="constrained")
-    for name, label in (("`mappo`", "popmarl's MAPPO"), (PEER, PEER)):
-        axes.plot(np.array(done[name]["seconds"]) / 60, done[name]["won"], label=label)
+    for number, (label, results) in enumerate(curves.items()):
+        for result in results:
+            (line,) = axes.plot(np.array(result["seconds"]) / 60, result["won"], f"C{number}", lw=1)
+        line.set_label(label)
     axes.set(xlabel="minutes on one core", ylabel="win rate in training", xlim=0, ylim=(0, 1))
     axes.spines[["top", "right"]].set_visible(False)
     axes.legend(frameon=False, loc="lower right")
@@ -63,7 +65,10 @@ def draw(done):
 
 
 if __name__ == "__main__":
-    results = jobs.complete("smax_race", all_jobs())
-    final = np.mean(results[PEER]["won"][-3:])
-    print(*(row(name, results[name], final) for name in (PEER, *RUNS)), sep="\n")
-    draw(results)
+    done, seeds = jobs.complete("smax_race", all_jobs()), smax.all_jobs([GAME["scenario"]])
+    vdn = list(map(jobs.complete("smax", seeds).get, seeds))
+    peer = done[PEER] | {"seconds": at_todays_pace(done[PEER])}
+    rows = {PEER: peer} | {f"`vdn`, seed {n}": x for n, x in zip(smax.SEEDS, vdn, strict=True)}
+    for name, result in (rows | {name: done[name] for name in RUNS}).items():
+        print(row(name, result, goal=np.mean(peer["won"][-3:])))
+    draw({"popmarl's VDN": vdn, "popmarl's MAPPO": [done["`mappo`"]], PEER: [peer]})

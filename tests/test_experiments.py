@@ -51,7 +51,7 @@ def test_a_second_run_does_only_the_jobs_that_the_first_left(tmp_path):
         ("maxatar", ["curves.png"], 17),
         ("matchmaking", ["matchmaking.png"], 35),
         pytest.param("six_phases", ["phases.gif", "phases.png"], 8, marks=pytest.mark.slow),
-        pytest.param("physics", ["phases.gif", "phases.png"], 4, marks=pytest.mark.slow),
+        pytest.param("physics", ["phases.gif", "phases.png"], 5, marks=pytest.mark.slow),
         ("search", [], 7),
         ("partners", ["cross_play.png"], 25),
         ("rare_levels", [], 3),

@@ -1,4 +1,4 @@
-"""Progress for a person to read: a bar on a terminal or in a notebook, and plain lines elsewhere."""
+"""Progress for a person: a bar on a terminal or in a notebook, and plain lines elsewhere."""
 
 import datetime
 import math

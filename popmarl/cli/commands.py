@@ -17,7 +17,7 @@ from popmarl.cli.overrides import parse_overrides, without_dashes
 from popmarl.core.errors import Failure, Interrupted, UserError, in_command
 from popmarl.runtime.screen import unheard_if_gone
 from popmarl.runtime.signals import SIGNALLED
-from popmarl.storage.files import destination, json_text
+from popmarl.storage.files import json_text
 
 _USER_ERROR = 2
 _GC_THRESHOLD = 200_000  # objects. Importing and tracing make millions, and few in cycles.

@@ -4,6 +4,7 @@ One agent's step is traced to JAX's primitives first, and jax2onnx converts thos
 any size. So the converter never meets the code that is particular to a network or to a machine.
 """
 
+import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -71,8 +72,10 @@ def _check(model: bytes, batched: Callable[..., list[Array]], inputs: Named) -> 
     import onnxruntime
 
     def drawn(like: Any) -> np.ndarray:
-        numbers = random.random((_TRIED, *like.shape))
-        return np.asarray(numbers if like.dtype.kind == "f" else numbers > 0.3, like.dtype)
+        shape, kind = (_TRIED, *like.shape), like.dtype.kind
+        most = {"b": 2, "u": 256}.get(kind, 4)
+        numbers = random.normal(0.3, 1, shape) if kind == "f" else random.integers(most, size=shape)
+        return np.asarray(numbers, like.dtype)
 
     random = np.random.default_rng(0)
     given = {name: drawn(like) for name, like in inputs.items()}
@@ -86,8 +89,11 @@ def _check(model: bytes, batched: Callable[..., list[Array]], inputs: Named) -> 
 
 def _single(team: Team, player: Any, params: PyTree) -> tuple[Callable[..., Named], Named]:
     """One agent's step, and inputs of the right shapes. What is None is left out of the model."""
-    if isinstance(getattr(player, "network", None), Mlp):  # few runtimes multiply in bfloat16
-        player = replace(player, network=replace(player.network, dtype="float32"))
+    network = getattr(player, "network", None)
+    if isinstance(network, Mlp) and network.dtype == "bfloat16":  # which few runtimes multiply in
+        object.__setattr__(
+            player := copy.copy(player), "network", replace(network, dtype="float32")
+        )
     has_chances = gives_chances(player) and not isinstance(team.actions, Box)
 
     def step(given: Named, params: PyTree = params) -> Named:
@@ -143,9 +149,8 @@ def _evaluated(program: Jaxpr, constants: Sequence[Any], *inputs: Any) -> list[A
             inner = options.get("jaxpr") or options["call_jaxpr"]
             results = _evaluated(inner.jaxpr, inner.consts, *map(read, operands))
         else:
-            results = _REWRITTEN.get(primitive.name, primitive.bind)(
-                *map(read, operands), **options
-            )
+            apply: Callable[..., Any] = _REWRITTEN.get(primitive.name, primitive.bind)
+            results = apply(*map(read, operands), **options)
         results = results if primitive.multiple_results else [results]
         values |= zip(equation.outvars, results, strict=True)
     return list(map(read, program.outvars))

@@ -54,7 +54,9 @@ def visits(table: Columns) -> dict[str, Visits]:
     for team in dict.fromkeys(table["team"].tolist()):
         rows = (table["team"] == team) & table["active"]
         found[f"Where the {team} go"] = Visits(table["x"][rows], table["y"][rows])
-    last = np.append(np.diff(table["episode"]) != 0, True)
+    lengths = np.zeros(table["episode"].max() + 1, int)
+    np.maximum.at(lengths, table["episode"], table["step"])
+    last = table["step"] == lengths[table["episode"]]
     things = [name[:-2] for name in table if name.endswith("_x") and f"{name[:-2]}_y" in table]
     for kind in dict.fromkeys(map(_kind, things)):
         own = [thing for thing in things if _kind(thing) == kind]
@@ -74,17 +76,17 @@ def _has_places(env: Env) -> bool:
 
 
 def _early_and_late(run: SavedRun) -> dict[str, dict[str, Policy]]:
-    """The snapshots nearest to a tenth of the run, if there are any, and a member of each team."""
+    """Each team's first sound member, and its own snapshot nearest to a tenth of the run."""
     late = {team: next(filter(is_finite, own), own[0]) for team, own in lineup_of(run).items()}
-    kept = {team: [x for x in snapshots_of(run, team).values() if x._about] for team in late}
-    if not all(kept.values()):
-        return {f"{run.steps:,} steps": late}
-    early = {
-        team: min(own, key=lambda x: abs(x._about["steps"] - run.steps / 10))
-        for team, own in kept.items()
-    }
-    steps = max(x._about["steps"] for x in early.values())
-    return {f"{steps:,} steps": early} | {f"{run.steps:,} steps": late}
+    early: dict[str, Policy] = {}
+    for team, member in late.items():
+        number, kept = member._about.get("member"), snapshots_of(run, team).values()
+        if own := [x for x in kept if x._about and x._about["member"] == number]:
+            early[team] = min(own, key=lambda x: abs(x._about["steps"] - run.steps / 10))
+    times = (
+        {f"{max(x._about['steps'] for x in early.values()):,} steps": late | early} if early else {}
+    )
+    return times | {f"{run.steps:,} steps": late}
 
 
 def _edges(values: np.ndarray) -> np.ndarray:
@@ -115,6 +117,7 @@ def _chart(
             norm = PowerNorm(0.5, 0, 1.5 * most)
             panel.imshow(own, colours, norm, extent=extent, interpolation="none")
             panel.set(xticks=[], yticks=[])
+            panel.yaxis.set_inverted(not (down % 1).any())  # whole numbers are a grid's rows
             panel.set_title(when, fontsize="small")
 
     caption = f"In {EPISODES} episodes each. The darkest place has {most:.0%} of its panel."

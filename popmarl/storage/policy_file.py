@@ -64,6 +64,8 @@ def read_params(path: Path, shapes: PyTree) -> PyTree:
 
 def _read(path: Path) -> tuple[Table, dict[str, np.ndarray]]:
     """The metadata and the arrays, if they are as they were written."""
+    if path.suffix.lower() == ".onnx":
+        raise UserError(f"{path} is for other programs. Name the run, or a .safetensors export.")
     damaged = UserError(f"{path} is damaged: its checksum is wrong. Copy or export it again.")
     foreign = UserError(f"{path} holds no popmarl policy. {_ADVICE}")
     try:

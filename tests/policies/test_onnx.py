@@ -150,6 +150,7 @@ def test_the_command_writes_one_file_that_plays_without_jax(command, tmp_path):
     assert command(*words)[:2] == (0, "é x.ONNX\n")
     assert [x.name for x in tmp_path.iterdir()] == ["é x.ONNX"]
     assert "exists already" in command(*words)[2]
+    assert "is for other programs" in command("eval", words[-1])[2]
     seen = drawn(policy.team, 3, np.random.default_rng(1))
     np.savez("seen", view=seen.view, legal=seen.legal)
     subprocess.run([sys.executable, "-c", WITHOUT_JAX], check=True)

@@ -18,7 +18,9 @@ network, a *hypernetwork*, reads the state and gives Wᵢ, w, b and V, of which 
 made positive. The loss is VDN's, with this Q in place of the sum.
 
 In the paper, each agent's Wᵢ has outputs of its own. Here one network gives it from that agent's
-critic view, and the rest are means over the agents. So a team can have any size.
+critic view, and the rest are means over the agents. So a team can have any size. And a
+little of elu's input leaks past it here. Far below 0 elu is flat, so in a game of costs the agents
+could lose their gradient for good, and leave V to explain everything.
 
 **The limit.** If an agent's best action depends on what another does at the same moment, no
 monotonic mix fits.
@@ -43,6 +45,7 @@ from popmarl.networks.torsos import Entity, Mlp
 from popmarl.spaces.teams import Box, Team, View
 
 _FEATURES = 64  # the hypernetwork's hidden units
+_LEAK = 0.2
 _GAIN = 0.3  # of its first outputs
 
 
@@ -65,7 +68,8 @@ class Mixer(nn.Module):
 
         # With weights of about 1, and a mean for the product with w, the mix starts near a sum.
         first, second = jnp.abs(1 + first), jnp.abs(1 + second)  # Wᵢ and w
-        hidden = nn.elu((first * utilities[..., None]).sum(-2, where=counted) + bias)
+        summed = (first * utilities[..., None]).sum(-2, where=counted) + bias
+        hidden = nn.elu(summed) + _LEAK * summed
         return (second * hidden).mean(-1) + value[..., 0]
 
 

@@ -41,6 +41,12 @@ def all_jobs():
     return {name: functools.partial(trained, *run) for name, run in RUNS.items()}
 
 
+def on_our_processor(peer):
+    """Its whole run was on a Zen 3. Its first eight updates were timed again, on a Zen 5."""
+    pace = peer["zen_5"]
+    return pace["start"] + np.array(peer["steps"]) / pace["steps_per_second"]
+
+
 def row(name, result, goal):
     """A run reaches the goal at the first of three points in a row that do."""
     steps, seconds, won = (np.array(result[x]) for x in ("steps", "seconds", "won"))
@@ -67,7 +73,7 @@ def draw(curves):
 if __name__ == "__main__":
     done, seeds = jobs.complete("smax_race", all_jobs()), smax.all_jobs([GAME["scenario"]])
     vdn = list(map(jobs.complete("smax", seeds).get, seeds))
-    peer = done[PEER] | {"seconds": at_todays_pace(done[PEER])}
+    peer = done[PEER] | {"seconds": on_our_processor(done[PEER])}
     rows = {PEER: peer} | {f"`vdn`, seed {n}": x for n, x in zip(smax.SEEDS, vdn, strict=True)}
     for name, result in (rows | {name: done[name] for name in RUNS}).items():
         print(row(name, result, goal=np.mean(peer["won"][-3:])))

@@ -72,6 +72,8 @@ def all_jobs(scenarios=RUNS):
 
 if __name__ == "__main__":
     done = jobs.complete("smax", all_jobs())
+    print("| map | learner | steps | win rate | by seed | minutes, at most |")
+    print("|---|---|---|---|---|---|")
     for scenario, (name, steps, _) in RUNS.items():
         own = [done[f"{scenario}, seed {seed}"] for seed in SEEDS]
         scores, minutes = [x["score"] for x in own], max(x["whole"] for x in own) / 60

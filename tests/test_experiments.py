@@ -53,6 +53,8 @@ def test_a_second_run_does_only_the_jobs_that_the_first_left(tmp_path):
         pytest.param("six_phases", ["phases.gif", "phases.png"], 8, marks=pytest.mark.slow),
         pytest.param("physics", ["phases.gif", "phases.png"], 5, marks=pytest.mark.slow),
         ("search", [], 7),
+        ("smax", [], 12),
+        pytest.param("smax_race", ["smax_race.png"], 3, marks=pytest.mark.slow),
         ("partners", ["cross_play.png"], 25),
         ("rare_levels", [], 3),
         ("exploitability", ["population.png"], 81),

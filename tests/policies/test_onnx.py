@@ -101,7 +101,12 @@ def test_every_learner_has_a_case():
     assert {name.split()[0] for name in CASES} == set(LEARNERS.names)
 
 
-@pytest.mark.parametrize("name", CASES)
+IN_CI = ("ppo", "alphazero", "pqn", "sac with forces")  # every network, and every kind of space
+
+
+@pytest.mark.parametrize(
+    "name", [x if x in IN_CI else pytest.param(x, marks=pytest.mark.slow) for x in CASES]
+)
 def test_the_model_acts_as_the_policy_in_a_batch_of_any_size(name, tmp_path):
     policy, random = made(*CASES[name]), np.random.default_rng(1)
     model = onnxruntime.InferenceSession(policy.export(tmp_path / "a.onnx"))

@@ -182,6 +182,13 @@ def test_in_the_two_step_game_vdn_earns_7_and_qmix_8_with_the_papers_values(
     np.testing.assert_allclose(joint_values(learner, env.teams[0], params, seen), tables, atol=0.1)
 
 
+def test_qmixs_agents_keep_their_gradient_however_low_their_utilities_are():
+    learner = QMIX(**SIZES)
+    params, seen = first_state(learner).weights.params, TEAM.blank_observation(AGENTS)
+    slopes = jax.grad(lambda x: learner.mix(TEAM, params, x, seen))(jnp.full(AGENTS, -100.0))
+    assert slopes.min() > 0.05
+
+
 def test_a_critics_memory_goes_on_from_one_rollout_to_the_next():
     learner = MAPPO(**SIZES, critic_memory=13)
     state, steps, hyper = first_state(learner), experience(learner, 6), hyper_of(learner)

@@ -20,7 +20,8 @@ made positive. The loss is VDN's, with this Q in place of the sum.
 In the paper, each agent's Wᵢ has outputs of its own. Here one network gives it from that agent's
 critic view, and the rest are means over the agents. So a team can have any size. And a
 little of elu's input leaks past it here. Far below 0 elu is flat, so in a game of costs the agents
-could lose their gradient for good, and leave V to explain everything.
+could lose their gradient for good, and leave V to explain everything. But the leak limits how far the
+mix can bend, so the two-step game has none.
 
 **The limit.** If an agent's best action depends on what another does at the same moment, no
 monotonic mix fits.
@@ -37,7 +38,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from popmarl.core.experience import Observation, PyTree
-from popmarl.core.field_types import Count
+from popmarl.core.field_types import Count, Share
 from popmarl.learners.pqn import PolicyParams, State
 from popmarl.learners.vdn import VDN
 from popmarl.networks.heads import Network
@@ -45,7 +46,6 @@ from popmarl.networks.torsos import Entity, Mlp
 from popmarl.spaces.teams import Box, Team, View
 
 _FEATURES = 64  # the hypernetwork's hidden units
-_LEAK = 0.2
 _GAIN = 0.3  # of its first outputs
 
 
@@ -54,6 +54,7 @@ class Mixer(nn.Module):
 
     view: View
     width: int
+    leak: float
 
     @nn.compact
     def __call__(self, utilities: Array, active: Array, views: PyTree) -> Array:
@@ -69,7 +70,7 @@ class Mixer(nn.Module):
         # With weights of about 1, and a mean for the product with w, the mix starts near a sum.
         first, second = jnp.abs(1 + first), jnp.abs(1 + second)  # Wᵢ and w
         summed = (first * utilities[..., None]).sum(-2, where=counted) + bias
-        hidden = nn.elu(summed) + _LEAK * summed
+        hidden = nn.elu(summed) + self.leak * summed
         return (second * hidden).mean(-1) + value[..., 0]
 
 
@@ -78,9 +79,10 @@ class QMIX(VDN):
     """PQN for a team, whose value is a learned, monotonic mix of its agents'."""
 
     mixer_width: Count = 32
+    mixer_leak: Share = 0.2
 
     def mixer(self, team: Team) -> Mixer:
-        return Mixer(self.network_view(team.widest_view), self.mixer_width)
+        return Mixer(self.network_view(team.widest_view), self.mixer_width, self.mixer_leak)
 
     def views_read(self, team: Team) -> dict[str, View]:
         wide = {} if team.critic_view is None else {"critic_view": team.critic_view}

@@ -1,6 +1,7 @@
 """Every learner with every kind of environment, alone and in a league."""
 
 import itertools
+import math
 
 import flax.linen as nn
 import jax
@@ -124,7 +125,7 @@ class Doubled(nn.Module):
 
     @nn.compact
     def __call__(self, views):
-        return jnp.tanh(nn.Dense(2 * self.width)(views))
+        return jnp.tanh(nn.Dense(2 * self.width)(views.reshape(len(views), -1)))
 
 
 @pytest.mark.slow
@@ -154,7 +155,7 @@ def test_every_learner_takes_a_torso_as_an_object(learner):
     config = configure(env=env, learner={"name": learner, "network": Doubled(width=7)})
     built, team = config.learner.built, config.env.built.teams[0]
     policy = jax.eval_shape(lambda: built.policy(built.init(team, jax.random.key(0))))
-    assert (team.view.shape[-1], 14) in [x.shape for x in jax.tree.leaves(policy)]
+    assert (math.prod(team.view.shape), 14) in [x.shape for x in jax.tree.leaves(policy)]
 
 
 @pytest.mark.parametrize(

@@ -20,8 +20,8 @@ made positive. The loss is VDN's, with this Q in place of the sum.
 In the paper, each agent's Wᵢ has outputs of its own. Here one network gives it from that agent's
 critic view, and the rest are means over the agents. So a team can have any size. And a
 little of elu's input leaks past it here. Far below 0 elu is flat, so in a game of costs the agents
-could lose their gradient for good, and leave V to explain everything. But the leak limits how far the
-mix can bend, so the two-step game has none.
+could lose their gradient for good, and leave V to explain everything. But the leak limits how far
+the mix can bend, so the two-step game has none.
 
 **The limit.** If an agent's best action depends on what another does at the same moment, no
 monotonic mix fits.

@@ -72,7 +72,7 @@ def test_a_run_that_is_going_gets_its_statistics_and_a_fresh_replay(command, tin
     assert "of its 240 steps" in page
     assert "<figcaption>fort</figcaption>" in page.split("<h3>Behaviour")[1].split("<h3>")[0]
     places = re.findall("<figcaption>Where (.*?)<", page)
-    assert places == ["the hiders go", "the seekers go", "each ramp ends up", "each box ends up"]
+    assert places == ["the hiders go", "the seekers go", "each box ends up", "each ramp ends up"]
     assert base64.b64decode(re.search(r'gif;base64,([^"]*)', page)[1]).startswith(b"GIF8")
 
     shutil.rmtree(path / "checkpoints")

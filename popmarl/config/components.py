@@ -7,6 +7,7 @@ import types
 import weakref
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
@@ -102,7 +103,7 @@ def build(kind: Kind, table: Table, key: str) -> Component:
         return Component(name, _fields(made) | parts, kind.selector, name, made)
 
     if isinstance(named, int | float | list | None) or not (kind.has(name) or is_users_code(name)):
-        raise unknown(kind.noun, named, kind.names)
+        raise _unknown_name(kind, named)
     if not is_users_code(name):
         (suite, _, its_id), options = name.partition("/"), plain(options)
         _FROM_SUITES[made := kind.suites[suite](its_id, options)] = name
@@ -122,6 +123,20 @@ def build(kind: Kind, table: Table, key: str) -> Component:
     made = _checked(kind, made, f"{key}: {name}")
     given = {x: value for x, value in recorded.items() if x in options or stored is not None}
     return Component(name, listed, kind.selector, named, made, {kind.selector: named} | given)
+
+
+def _unknown_name(kind: Kind, named: object) -> UserError:
+    if isinstance(named, str) and named.endswith(".py"):
+        return UserError(
+            f"Unknown {kind.noun} {named!r}. To name a class in that file, write "
+            f"{Path(named).stem}:ClassName, and run from the file's folder."
+        )
+    error = unknown(kind.noun, named, kind.names)
+    if kind.suites and isinstance(named, str) and "/" not in named:
+        # Only importing each library, which takes seconds, would tell whose it is.
+        names = " or ".join(repr(f"{suite}/{named}") for suite in kind.suites)
+        return UserError(f"{error} Another library's game needs its prefix: {names}.")
+    return error
 
 
 def _refuse_option_of_sibling(kind: Kind, name: str, options: Table, key: str) -> None:
@@ -230,10 +245,11 @@ def _import(name: str, key: str) -> Any:
     try:
         return getattr(import_named(module), attribute)
     except (ImportError, AttributeError, ValueError, TypeError) as error:
-        raise UserError(
-            f"Can't import {name!r} for {key}: {error}. Write your_module:factory, with the module "
-            "installed or in the current folder."
-        ) from None
+        fix = "Write your_module:factory, with the module installed or in the current folder"
+        is_path = module.endswith(".py") or "/" in module
+        if isinstance(error, ModuleNotFoundError) and not is_path:
+            fix = "Install that module, run from its folder, or put its folder on PYTHONPATH"
+        raise UserError(f"Can't import {name!r} for {key}: {error}. {fix}.") from None
 
 
 def _call(factory: Any, options: Table, key: str) -> Any:

@@ -69,6 +69,12 @@ def checked(kind: type, base: type, options: Table, key: str) -> Table:
     names = dict.fromkeys(parameters_of(kind))
     if any(x.kind is x.VAR_KEYWORD for x in inspect.signature(kind).parameters.values()):
         names |= options
+    for bare in (x for x in below if "__init__" not in vars(x)):
+        if lost := (options.keys() - names.keys()) & inspect.get_annotations(bare).keys():
+            raise UserError(
+                f"{key}.{min(lost)} is not a setting, because {bare.__name__} is not a dataclass "
+                "itself. Put @dataclass(frozen=True) above that class."
+            )
     typed = {x.name for x in dataclasses.fields(base)} - anew
     own = {name: x for name, x in options.items() if name in names and name not in typed}
     fields = _fields_alone(base, tuple(names), frozenset(typed))

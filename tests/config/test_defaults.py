@@ -131,6 +131,9 @@ def test_a_subclass_reads_and_refuses_settings_as_its_base_does():
         configure(env=Duel, learner={"name": Curious, "lr": 1})
     with pytest.raises(UserError, match=r"env\.size should be less than or equal to 16"):
         configure(env={"name": MyQuadrant, "size": 17})
+    bare = type("Tiring", (MyQuadrant,), {"__annotations__": {"effort": float}, "effort": 0.1})
+    with pytest.raises(UserError, match=r"env\.effort .* Tiring .* @dataclass\(frozen=True\)"):
+        configure(env={"name": bare, "effort": 0.2})
     with pytest.raises(UserError, match=r"pbt\.bounds\.discount should be less"):
         configure(env=Duel, learner=Plain, pbt={"bounds": {"discount": [0.5, 2]}})
 

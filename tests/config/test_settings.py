@@ -316,6 +316,10 @@ def test_a_built_in_object_is_stored_by_its_name_and_options():
 
 MISTAKES = {
     "env.name=hide_and_seek/quadrnt": "Did you mean 'hide_and_seek/quadrant'",
+    "env.name=fence.py": "write fence:ClassName",
+    "learner.name=mine/greedy.py": "write greedy:ClassName",
+    "league.matchmaking=fair.py": "write fair:ClassName",
+    "env.name=MPE_simple_reference_v3": "'jaxmarl/MPE_simple_reference_v3'",
     "learner.name=pp": "Unknown learner 'pp'",
     "learner=3": "Unknown learner 3",
     "league.matchmaking=best": "Choose from: alphastar, itself, latest, nash, openai_five, pfsp",
@@ -397,7 +401,9 @@ MISTAKES = {
     "env.name=games/matrix env.payoffs=[[]]": "from 1 to 256 rows and columns",
     "env.name=games/matrix env.payoffs=[[nan]]": "finite",
     "env.name=games/rock_paper_scissors env.payoffs=[[1]]": "Unknown setting 'env.payoffs'",
-    "env.name=nowhere:Game": "Can't import 'nowhere:Game'",
+    "env.name=nowhere:Game": "No module named 'nowhere'. Install that module, run from its folder",
+    "env.name=nowhere.py:Game": "Write your_module:factory",
+    "env.name=tests.toys:Game": "Can't import 'tests.toys:Game'",
     "env.name=tests.toys:Duel env.size=3": "unexpected keyword argument 'size'",
     "learner.name=tests.toys:Duel": "Implement all of popmarl.Learner",
 }

@@ -1,5 +1,6 @@
 """The user's code that settings name. No file imports any of it unless it is trusted."""
 
+import re
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
@@ -20,7 +21,7 @@ def code_to_use(
     trust: bool,
     given: Mapping[str, Any],
     code: Mapping[str, Any] | None = None,
-    advice: str = "Pass it again, to popmarl.load, and use the run that this gives",
+    advice: str = "Pass it again, as in popmarl.load(path, {keyword}), and use the run it gives",
 ) -> Table:
     """The layer that opens stored settings as they are, with what stands in for their code.
 
@@ -76,11 +77,20 @@ def _stand_ins(
         if isinstance(name, str) and name in known:
             passed.setdefault(key, known[name])
         elif not trust and key not in dict(flatten(overlay({}, given))):
+            advice = advice.format(keyword=_as_keyword(key, label(name)))
             raise UserError(
                 f"{source} needs the code {name!r} for {key}. {advice}. Or, if you trust its "
                 "author, let it import that with --trust (trust=True)."
             )
     return passed
+
+
+def _as_keyword(key: str, name: str) -> str:
+    """The argument that passes this code in Python, such as `env=MyEnv`."""
+    table = key.rpartition(".")[0]
+    code = re.split(r"\W", name.removesuffix(" object>"))[-1] or "..."
+    code += "(...)" * name.endswith(" object>")
+    return f"{table}={code}" if table.isidentifier() else f"**{{{table!r}: {code}}}"
 
 
 def code_in(config: Config) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Code that a settings file names is imported only with trust."""
 
+import re
 import sys
 
 import pytest
 
 from popmarl import UserError, configure
+from popmarl.config.trust import code_to_use
 from tests.toys import Counter, Duel
 
 PLACES = [
@@ -60,6 +62,19 @@ def test_code_that_an_override_drops_needs_no_trust_and_is_not_imported(file):
         env="cartpole", learner="dqn"
     )
     assert "theirs" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    ("stored", "keyword"),
+    [
+        ({"env": {"name": "tired:Tiring"}}, "env=Tiring"),
+        ({"env": {"name": "<Tiring object>"}}, "env=Tiring(...)"),
+        ({"learner": {"network": {"kind": "mine:Net"}}}, "**{'learner.network': Net}"),
+    ],
+)
+def test_a_stored_run_shows_the_keyword_that_passes_its_code(stored, keyword, tmp_path):
+    with pytest.raises(UserError, match=re.escape(f"popmarl.load(path, {keyword})")):
+        code_to_use(tmp_path, stored, False, {})
 
 
 def test_naming_some_code_trusts_no_other(file):

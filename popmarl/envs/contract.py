@@ -2,6 +2,7 @@
 
 import functools
 import numbers
+import traceback
 from collections.abc import Callable, Mapping
 from typing import Any, get_args
 
@@ -32,6 +33,11 @@ from popmarl.spaces.teams import (
 _REAL = {"bool", "bfloat16", "float16", "float32", "float64"}
 _REAL |= {f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
 _MAX_BOUND = 1e38  # of an action, so that the sum of two is still finite in float32
+_NEEDS_A_VALUE = (
+    jax.errors.ConcretizationTypeError,
+    jax.errors.TracerArrayConversionError,
+    jax.errors.TracerIntegerConversionError,
+)
 
 
 def check_teams(env: Env) -> None:
@@ -205,7 +211,7 @@ def check_shapes(env: Env) -> None:
         "step", env.step, state, jax.eval_shape(Conformed(env).as_declared, actions), key
     )
     _require(isinstance(step, Step), "step must give a popmarl.Step")
-    _require_state("the state after a step", step.state, state)
+    _require_state("a step", step.state, state)
 
     rewards = {team.name: jax.ShapeDtypeStruct((team.size,), jnp.float32) for team in env.teams}
     _require_alike("rewards", _as_floats(step.rewards), rewards)
@@ -225,9 +231,7 @@ def check_shapes(env: Env) -> None:
         flags = {name: seen.active for name, seen in blank.items()}
         _require_alike("retired", _traced("retired", env.retired, state), flags)
     if implements(env, Env.carry_over):
-        _require_state(
-            "a carried state", _traced("carry_over", env.carry_over, state, state), state
-        )
+        _require_state("carry_over", _traced("carry_over", env.carry_over, state, state), state)
 
     statistics = _traced("statistics", env.statistics, state)
     _require(
@@ -284,9 +288,25 @@ def _traced(name: str, rule: Callable[..., PyTree], *arguments: PyTree) -> Any:
             )
         return result
 
+    try:
+        shapes = jax.eval_shape(arrays, *arguments)
+    except _NEEDS_A_VALUE as error:
+        raise UserError(
+            f"The environment's {name} needs an array's value in Python, at {_line_of(error)}. JAX "
+            "traces a game, so its arrays have no values yet. Use jnp.where for `if`, & | ~ for "
+            "`and`, `or` and `not`, and jax.numpy for NumPy, int() and float()."
+        ) from error
     # In play, a Python number becomes an array of a definite type before the next rule gets it.
-    shapes = jax.eval_shape(arrays, *arguments)
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
+
+
+def _line_of(error: Exception) -> str:
+    """The game's own line, since the command prints no traceback."""
+    return [
+        f"{frame.f_code.co_filename}:{line}"
+        for frame, line in traceback.walk_tb(error.__traceback__)
+        if not frame.f_globals.get("__name__", "").startswith(("jax.", "numpy."))
+    ][-1]
 
 
 def _as_floats(rewards: PyTree) -> PyTree:
@@ -357,14 +377,15 @@ def _within(values: Any, space: Box) -> bool:
     return bool((np.isfinite(values) & (values >= low) & (values <= high)).all())
 
 
-def _require_state(what: str, found: PyTree, first: PyTree) -> None:
-    _require_alike(what, found, first)
+def _require_state(after: str, found: PyTree, first: PyTree) -> None:
+    what = f"after {after}, state"
+    _require_alike(what, found, first, ". Keep the types and shapes that reset gives")
     has: object = jax.tree.structure(found)
     needs: object = jax.tree.structure(first)
     _require(has == needs, f"{what} must be a {needs}, as after a reset, but is a {has}")
 
 
-def _require_alike(what: str, found: PyTree, expected: PyTree) -> None:
+def _require_alike(what: str, found: PyTree, expected: PyTree, fix: str = "") -> None:
     """In JAX's 64-bit mode, either width of a type will do."""
 
     def describe(tree: PyTree) -> dict[str, str]:
@@ -378,7 +399,8 @@ def _require_alike(what: str, found: PyTree, expected: PyTree) -> None:
     for path in needs | has:
         _require(
             has.get(path) == needs.get(path),
-            f"{what}{path} must be {needs.get(path, 'absent')}, but is {has.get(path, 'absent')}",
+            f"{what}{path} must be {needs.get(path, 'absent')}, but is {has.get(path, 'absent')}"
+            + fix,
         )
 
 

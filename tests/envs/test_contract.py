@@ -55,7 +55,12 @@ FAULTS = {
     "same keys": ("observe", lambda x: left(x, view=jnp.ones((2, 3)) * next(calls))),
     "rewards": ("step", lambda x: x._replace(rewards={"left": 0.0, "right": 0.0})),
     "terminated must be bool": ("step", lambda x: x._replace(terminated=jnp.float32(0))),
-    "state after a step": ("step", lambda x: x._replace(state=x.state | {"switched": 0.0})),
+    r"after a step, state\['switched'\] must be .* that reset gives": (
+        "step",
+        lambda x: x._replace(state=x.state | {"switched": 0.0}),
+    ),
+    r"step needs .*test_contract.py:\d+.*jnp.where": ("step", lambda x: x.terminated or x),
+    r"outcome needs .*test_contract.py:\d+": ("outcome", lambda x: np.stack([x])),
     "popmarl.Step": ("step", tuple),
     "from 0 to 1": ("outcome", lambda x: x - 2),
     "must be a scalar": ("statistics", lambda x: {"many": jnp.zeros(2)}),

@@ -82,10 +82,12 @@ def _make(name: str, options: Mapping[str, Any]) -> JaxMarl:
             if theirs.get("shared_rewards"):  # of the coin game, which keeps no record of it
                 adapted.game_type = "cooperative"
             check_shapes(adapted)
-        except UserError:
-            raise
         except Exception as error:  # JaxMARL checks little, so a bad option may fail in any way
-            cause = (str(error) or type(error).__name__).partition("\n")[0].rstrip(".")
+            # The contract's advice on tracing is for a game's author.
+            fault = (error.__cause__ or error) if isinstance(error, UserError) else error
+            if isinstance(fault, UserError):
+                raise
+            cause = (str(fault) or type(fault).__name__).partition("\n")[0].rstrip(".")
             if theirs:
                 raise UserError(
                     f"jaxmarl/{name} can't use {theirs}: {cause}. Change them."
@@ -123,23 +125,29 @@ def import_jaxmarl(for_whom: str) -> Any:
 
 def _require_playable(jaxmarl: Any, name: str) -> None:
     if name not in jaxmarl.registered_envs:
-        known = (f"jaxmarl/{other}" for other in jaxmarl.registered_envs)
+        known = (f"jaxmarl/{other}" for other in jaxmarl.registered_envs if not _refusal(other))
         raise unknown("environment", f"jaxmarl/{name}", known)
+    if refusal := _refusal(name):
+        raise refusal
+
+
+def _refusal(name: str) -> UserError | None:
     if name == "LearnedPolicyEnemySMAX":
-        raise UserError(
+        return UserError(
             f"jaxmarl/{name} needs a network for the enemy, which settings can't hold. Use "
             "jaxmarl/SMAX with teams.enemies.init_from=RUN and teams.enemies.frozen=true."
         )
     if name.startswith("JaxRobotarium"):
-        raise UserError(
+        return UserError(
             f"jaxmarl/{name} lives in the separate package jaxrobotarium, whose games popmarl "
             "doesn't adapt. Choose another environment."
         )
     if name in _BRAX:
-        raise UserError(
+        return UserError(
             f"jaxmarl/{name} is built on Brax. JaxMARL has deprecated it, and it fails on a "
             "current MuJoCo. Choose another environment."
         )
+    return None
 
 
 def _arguments(jaxmarl: Any, name: str, plain: Family, given: Mapping[str, Any]) -> dict[str, Any]:

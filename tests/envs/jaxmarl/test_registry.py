@@ -41,6 +41,9 @@ def test_the_manual_lists_the_whole_registry():
 def test_the_others_are_refused_with_the_reason(name):
     with pytest.raises(UserError, match=r"Brax|jaxrobotarium|a network for the enemy"):
         make_env(f"jaxmarl/{name}")
+    with pytest.raises(UserError, match="Choose from") as caught:
+        make_env("jaxmarl/simple_reference")
+    assert name not in str(caught.value)
 
 
 @pytest.mark.parametrize("name", PLAYABLE)

@@ -155,14 +155,16 @@ def rollout(
 ) -> list[recording.Episode] | Columns:
     """Whole episodes, step by step. Or as a `table`, columns with a row for each agent and step.
 
-    Each episode has `states`, and by team `observations`, `actions` and `rewards`.
+    Each episode has `states`, and by team `observations`, `actions` and `rewards`. A run's members
+    take turns, and the table's column `player` says who played.
     """
     given = validated(RolloutOptions, {"episodes": episodes, "table": table, **options}, "")
     seated = _participants(target, given)[1]
+    played = _episodes(seated.env, lineups := _lineups(seated), given)
     if given.table:
-        return table_of(seated.env, _episodes(seated, given), given.episodes)
+        return table_of(seated.env, lineups, played, given.episodes)
     what = f"{given.episodes:,} such episodes"
-    return recording.all_that_fit(_episodes(seated, given), given.episodes, what)
+    return recording.all_that_fit(played, given.episodes, what)
 
 
 def watch(
@@ -197,7 +199,7 @@ def watch(
     if suffix == footage.GIF:
         most = footage.steps_in_gif(env, given.episodes, look)
         given = replace(given, max_steps=min(given.max_steps, most))
-    played = _episodes(seated, given)
+    played = _episodes(seated.env, _lineups(seated), given)
     if given.partner is not None:
         played = (episode._replace(states=episode.states.game) for episode in played)
     with waiting.task("drawing episodes") as task:
@@ -205,10 +207,13 @@ def watch(
     return path
 
 
-def _episodes(seated: Seating, given: Options) -> Iterator[recording.Episode]:
-    env, policy, against = seated
+def _lineups(seated: Seating) -> list[Lineup]:
+    _, policy, against = seated
     lineups = [policy] if against is None else list(matchups(policy, against).values())
-    lineups = list(map(standing, lineups))
+    return list(map(standing, lineups))
+
+
+def _episodes(env: Env, lineups: list[Lineup], given: Options) -> Iterator[recording.Episode]:
     return recording.record(env, lineups, given.episodes, given.seed, given.greedy, given.max_steps)
 
 

@@ -13,7 +13,7 @@ from popmarl.arrays.trees import bytes_of, stack_on_host
 from popmarl.core.experience import Observation, PyTree
 from popmarl.envs.protocol import Env
 from popmarl.matches.scores import compiled_for, make_match, most_steps
-from popmarl.policies.policy import Lineup
+from popmarl.policies.policy import Lineup, Policy
 from popmarl.runtime.memory import require_host_room
 from popmarl.training.match import EpisodeState, Match
 
@@ -29,26 +29,31 @@ class Episode(NamedTuple):
     rewards: dict[str, np.ndarray]  # [time, agent]
 
 
+def players_in(lineups: Sequence[Lineup], episode: int) -> dict[str, Policy]:
+    """The lineups take turns, and within them each team's policies."""
+    turn, which = divmod(episode, len(lineups))
+    return {team: side[turn % len(side)] for team, side in lineups[which].items()}
+
+
 def record(
     env: Env, lineups: Sequence[Lineup], episodes: int, seed: int, greedy: bool | None, cap: int
 ) -> Iterator[Episode]:
-    """Episodes in which the lineups take turns, and within them each team's policies."""
+    """Episodes between the players that `players_in` names."""
 
-    def policies_of(lineup: Lineup, turn: int) -> list[PyTree]:
-        sides = [lineup[team.name] for team in env.teams]
-        return list(jax.device_put([side[turn % len(side)].params for side in sides]))
+    def policies_of(episode: int) -> list[PyTree]:
+        players = players_in(lineups, episode)
+        return list(jax.device_put([players[team.name].params for team in env.teams]))
 
     @functools.cache
     def programs(which: int) -> tuple[Callable[..., Any], ...]:
         match, deal = make_match(env, lineups[which], greedy), np.array([seed, 0], np.uint32)
         steps = most_steps(env, (side[0] for side in lineups[which].values()), episodes, cap)
         start = compiled_for(steps, functools.partial(_start, match), deal)
-        policies = policies_of(lineups[which], 0)
+        policies = policies_of(which)
         return start, compiled_for(steps, match.advance, policies, *start(deal))
 
     for number in range(episodes):
-        turn, which = divmod(number, len(lineups))
-        (start, advance), policies = programs(which), policies_of(lineups[which], turn)
+        (start, advance), policies = programs(number % len(lineups)), policies_of(number)
         game, key = start(np.array([seed, number], np.uint32))
         states = [game.state]
         moves: list[PyTree] = []

@@ -1,7 +1,10 @@
 """Recorded episodes as one table, with a row for each agent and step.
 
-The columns are `episode`, `step`, `team`, `agent`, `active`, `action` and `reward`. An action in
-parts has `action_0`, `action_1` and so on. A column that a team lacks is NaN in its rows.
+The columns are `episode`, `step`, `team`, `player`, `agent`, `active`, `action` and `reward`. An
+action in parts has `action_0`, `action_1` and so on. A column that a team lacks is NaN in its rows.
+
+`player` is who played for the row's team in that episode, such as `random`, or `hiders/3` for
+member 3 of its run. A run's members take turns, unless `policy` names one.
 
 A game adds columns with its hook `table_columns`. They describe the state in which the action was
 chosen. The report draws maps from `x` and `y`, and from any pair `NAME_x` and `NAME_y`. There `y`
@@ -18,7 +21,7 @@ Hide-and-seek adds these:
   ramp, 1 is `box_0`, and −1 is nothing.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import jax
 import numpy as np
@@ -26,14 +29,17 @@ import numpy as np
 from popmarl.arrays.trees import take
 from popmarl.core.errors import UserError
 from popmarl.envs.protocol import Env
-from popmarl.matches.recording import Episode, all_that_fit, steps_of
+from popmarl.matches.recording import Episode, all_that_fit, players_in, steps_of
+from popmarl.policies.policy import Lineup
 
 Columns = dict[str, np.ndarray]
-_OURS = ("episode", "step", "team", "agent", "active", "action", "reward")
+_OURS = ("episode", "step", "team", "player", "agent", "active", "action", "reward")
 _COPIES = 2  # of the rows, while they are joined
 
 
-def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
+def table_of(
+    env: Env, lineups: Sequence[Lineup], episodes: Iterable[Episode], count: int
+) -> Columns:
     """In the order of episode, step, team and agent. A column that a team lacks is NaN there."""
     describe = jax.jit(jax.vmap(env.table_columns))
 
@@ -42,7 +48,8 @@ def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
         # Episodes of about the same length share one compiled program.
         times = np.minimum(np.arange(1 << (steps - 1).bit_length()), steps - 1)
         described = take(jax.device_get(describe(take(episode.states, times))), slice(steps))
-        own = _joined([_rows(x.name, episode, described.get(x.name, {})) for x in env.teams])
+        players, teams = players_in(lineups, number), (team.name for team in env.teams)
+        own = _joined([_rows(x, players[x].name, episode, described.get(x, {})) for x in teams])
         order = np.argsort(own["step"], kind="stable")
         return {"episode": np.full(len(order), number)} | {x: own[x][order] for x in own}
 
@@ -50,10 +57,12 @@ def table_of(env: Env, episodes: Iterable[Episode], count: int) -> Columns:
     return _joined(all_that_fit(parts, count, f"A table of {count:,} episodes", _COPIES))
 
 
-def _rows(team: str, episode: Episode, described: Columns) -> Columns:
+def _rows(team: str, player: str, episode: Episode, described: Columns) -> Columns:
     step, agent = map(np.asarray, np.indices(shape := episode.rewards[team].shape))
-    columns: Columns = {"step": step, "team": np.full(shape, team), "agent": agent}
+    columns: Columns = {"step": step, "team": np.full(shape, team)}
     columns |= {
+        "player": np.full(shape, player),
+        "agent": agent,
         "active": np.asarray(episode.observations[team].active),
         **dict(_by_part(episode.actions[team])),
     }

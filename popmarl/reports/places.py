@@ -14,11 +14,12 @@ from popmarl.arrays.trees import take
 from popmarl.envs.protocol import Env
 from popmarl.matches import recording
 from popmarl.matches.table import Columns, table_of
-from popmarl.players.members import lineup_of, snapshots_of
+from popmarl.players.members import snapshots_of
 from popmarl.players.saved_run import SavedRun
-from popmarl.policies.policy import Lineup, Policy, is_finite
+from popmarl.policies.policy import Lineup, Policy
 from popmarl.reports import charts
 from popmarl.runtime import waiting
+from popmarl.storage.player_names import BEST
 
 EPISODES, _STEPS = 64, 500  # in each of which the steps after so many are left out
 _BINS = 24  # along each axis, unless the places are fewer whole numbers
@@ -38,15 +39,16 @@ def places(run: SavedRun) -> list[charts.Chart]:
     count = EPISODES * len(times)  # in which the times take turns
     with waiting.task("mapping episodes") as task:
         played = recording.record(env, [lineup], count, 0, None, _STEPS)
-        table = table_of(env, task.count(played, count), count)
+        table = table_of(env, [lineup], task.count(played, count), count)
     turn = table["episode"] % len(times)
     found = {when: visits(take(table, turn == place)) for place, when in enumerate(times)}
     if not (everywhere := [x for own in found.values() for x in own.values()]):
         return []
     edges = [_edges(np.concatenate(along)) for along in zip(*everywhere, strict=True)]
     titles = list(dict.fromkeys(title for own in found.values() for title in own))
+    players = ", then ".join(" and ".join(x.name for x in own.values()) for own in times.values())
     return [
-        _chart(title, charts.colour(number, len(titles)), edges, found)
+        _chart(title, charts.colour(number, len(titles)), edges, found, players)
         for number, title in enumerate(titles)
     ]
 
@@ -79,8 +81,11 @@ def _has_places(env: Env) -> bool:
 
 
 def _early_and_late(run: SavedRun) -> dict[str, dict[str, Policy]]:
-    """Each team's first sound member, and its own snapshot nearest to a tenth of the run."""
-    late = {team: next(filter(is_finite, own), own[0]) for team, own in lineup_of(run).items()}
+    """Each team's best member, and its own snapshot nearest to a tenth of the run.
+
+    That member is the team's result, unless that is a mixture, which has no snapshots.
+    """
+    late = {team: run.policy(team, BEST) for team in run.plan.players}
     early: dict[str, Policy] = {}
     for team, member in late.items():
         number, kept = member._about.get("member"), snapshots_of(run, team).values()
@@ -100,7 +105,11 @@ def _edges(values: np.ndarray) -> np.ndarray:
 
 
 def _chart(
-    title: str, tint: str, edges: Sequence[np.ndarray], found: Mapping[str, Mapping[str, Visits]]
+    title: str,
+    tint: str,
+    edges: Sequence[np.ndarray],
+    found: Mapping[str, Mapping[str, Visits]],
+    players: str,
 ) -> charts.Chart:
     """One panel for each time, side by side and on one scale."""
     shares = {
@@ -123,7 +132,8 @@ def _chart(
             panel.yaxis.set_inverted(not (down % 1).any())  # whole numbers are a grid's rows
             panel.set_title(when, fontsize="small")
 
-    caption = f"In {EPISODES} episodes each. The darkest place has {most:.0%} of its panel."
+    caption = f"Played by {players}, in {EPISODES} episodes each. "
+    caption += f"The darkest place has {most:.0%} of its panel."
     sheet = [
         {"after": when, "x": float(across[column]), "y": float(down[row]), "share": float(share)}
         for when, own in shares.items()

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -5,6 +7,7 @@ import polars as pl
 import pytest
 
 import popmarl
+from popmarl.evaluation import api
 from tests.interop.test_other_trainers import Tally
 
 
@@ -13,11 +16,16 @@ class Described(Tally):
         return {"guests": {"clock": time, "chair": jnp.array([5, 7])}}
 
 
-def test_a_row_is_an_agents_step_and_teams_may_differ_in_their_columns():
+def test_a_row_is_an_agents_step_and_teams_may_differ_in_their_columns(monkeypatch):
+    def two_guests(lineup):
+        return lineup | {"guests": [replace(lineup["guests"][0], name=x) for x in "ab"]}
+
+    monkeypatch.setattr(api, "standing", two_guests)
     table = pd.DataFrame(popmarl.rollout(Described, episodes=2, table=True))
-    ours = ["episode", "step", "team", "agent", "active", "action_0"]
-    assert (list(table)[:6], len(table)) == (ours, 2 * 3 * 3)
+    ours = ["episode", "step", "team", "player", "agent", "active", "action_0"]
+    assert (list(table)[:7], len(table)) == (ours, 2 * 3 * 3)
     assert table.team[:4].tolist() == ["host", "guests", "guests", "host"]
+    assert table.player.tolist() == ["random", "a", "a"] * 3 + ["random", "b", "b"] * 3
     assert table.active[:9].tolist() == [1, 0, 0, 1, 1, 1, 1, 1, 0]
     host, guests = (table[table.team == x] for x in ("host", "guests"))
     assert host[["action_1", "clock"]].isna().all(axis=None)

@@ -41,7 +41,9 @@ def count(*words):
     text = subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
     figures = re.search(r"^in all(.*)", text, re.MULTILINE)[1].replace(",", "").split()
     gigabytes = float(re.search(r"Memory: (\S+) GB", text)[1])
-    return dict(zip(COLUMNS, map(float, figures), strict=True)) | {"gigabytes": gigabytes}
+    found = dict(zip(COLUMNS, map(float, figures), strict=True)) | {"gigabytes": gigabytes}
+    print(*words, found)
+    return found
 
 
 def test_loops_are_multiplied_out_and_an_open_one_is_a_host_wait():
@@ -65,7 +67,7 @@ def test_a_ring_of_four_cards_sends_three_quarters_of_an_array_in_each_pass():
 @needs_compiler
 def test_the_main_jobs_counts_hold():
     found = count("hide-and-seek")
-    assert 1_000 < found["kernels"] <= 4_500
+    assert 1_000 < found["kernels"] <= 3_200
     assert found["host_waits"] <= 4
     assert found["megabytes"] <= 2_800
 

@@ -1,5 +1,6 @@
 """Batching and branching, in ways that stay cheap under `vmap` on a CPU and on a GPU."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
@@ -19,6 +20,7 @@ _CPU_SEARCHES = 128
 _GPU_BYTES = 1 << 32  # enough that launching kernels costs little beside moving them
 _ROW = 1024  # numbers, which one block of a GPU's threads sums
 _LARGE_BYTES = 1 << 22  # of one item's largest array
+_FEW = 8  # numbers, which one thread can combine by itself
 
 
 def cpu_batch(count: int, rows_each: int) -> int:
@@ -89,6 +91,13 @@ def one_by_one(function: Callable[..., T], *arguments: PyTree) -> T:
         return function(*arguments)
     result: T = jax.custom_batching.sequential_vmap(function)(*arguments)
     return result
+
+
+def reduce_few(operation: jnp.ufunc, x: Array) -> Array:
+    """Over a short last axis. A GPU spells it out, because a reduction would end its kernel."""
+    if for_gpu() and 0 < x.shape[-1] <= _FEW:
+        return functools.reduce(operation, jnp.moveaxis(x, -1, 0))
+    return operation.reduce(x, -1)
 
 
 def sum_of_squares(tree: PyTree) -> Array:

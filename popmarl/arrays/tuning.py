@@ -11,6 +11,7 @@ while a program is traced, by the few functions that ask `for_gpu`. The main one
   its statistics. On a GPU the loop only acts and steps, and the rest is done for all steps at once.
 - `batching.skippable`. A CPU skips work that no game needs, such as resets or an inactive team.
 - `loops.scan`. A GPU packs small arrays into one, since each would cost a kernel in every turn.
+- `batching.reduce_few`. A GPU spells out a sum over a few numbers, so that it shares a kernel.
 - `loops.recurrence`, for GAE and λ-returns. A GPU scans in parallel, in log₂ of the steps.
 - `learners/passes.py`. A CPU's critic takes one time step at a time, its gradients skip steps
   without decisions, and in a game of turns it packs the decisions together first.

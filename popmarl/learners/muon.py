@@ -19,7 +19,8 @@ from popmarl.core.experience import PyTree
 _COEFFICIENTS = (3.4445, -4.7750, 2.0315)  # a, b and c
 _ITERATIONS = 5
 _TINY = 1e-8
-_MAX_PADDING = 2048  # numbers that a matrix may grow by, to share another's kernels
+_SMALL_PADDING = 2048  # numbers that a matrix may always grow by, to share another's kernels
+_PASSES = 8  # over those numbers in one kernel, counting its squares and its arithmetic
 
 
 class MuonState(NamedTuple):
@@ -90,6 +91,10 @@ def _all_orthogonal(matrices: list[Array], coefficients: Array) -> list[Array]:
     return [y if x.shape == y.shape else y.T for x, y in zip(matrices, wide, strict=True)]
 
 
+def _is_worth(padding: int) -> bool:
+    return padding <= _SMALL_PADDING or not outweighs_a_launch(_PASSES * padding)
+
+
 def _stacks(shapes: dict[int, tuple[int, ...]]) -> dict[tuple[int, ...], list[int]]:
     """The places of the shapes, by the one that they are filled up to."""
     stacks: dict[tuple[int, ...], list[int]] = {}
@@ -98,7 +103,7 @@ def _stacks(shapes: dict[int, tuple[int, ...]]) -> dict[tuple[int, ...], list[in
             larger
             for larger in stacks
             if larger[0] >= shape[0] and larger[1] >= shape[1]
-            if math.prod(larger) - math.prod(shape) <= _MAX_PADDING
+            if _is_worth(math.prod(larger) - math.prod(shape))
         )
         stacks.setdefault(next(fitting, shape), []).append(place)
     return stacks

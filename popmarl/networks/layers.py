@@ -51,7 +51,7 @@ def _on_gpu(x: Array, kernel: Array, bias: Array) -> Array:
     converted = x.dtype != kernel.dtype
     copied = (0 if converted else x.size) + (kernel.size if kernel.dtype == jnp.float32 else 0)
     spared = 2 * (rows * outputs - copied)
-    if not (outweighs_a_launch(spared) or (spared > 0 and rows >= _LONG_SUM)):
+    if copied and not (outweighs_a_launch(spared) or (spared > 0 and rows >= _LONG_SUM)):
         return x.astype(kernel.dtype) @ kernel + bias
     spare = -(inputs + 1) % _ALIGNMENT
     x = _with_ones(x if x.dtype == bool else x.astype(kernel.dtype), 1 + spare)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from popmarl.arrays.batching import reduce_few
 from popmarl.arrays.data_parallel import own
 from popmarl.arrays.trees import select, tile, zeros_of
 from popmarl.core.experience import Choice, Observation, PyTree
@@ -151,7 +152,7 @@ class Rollout:
             state=step.state,
             over=step.terminated | step.truncated,
             length=episodes.length + 1,
-            earned=episodes.earned + reward.mean(-1),
+            earned=episodes.earned + reduce_few(jnp.add, reward) / reward.shape[-1],
             memory=choice.memory,
             seated=seated,
         )

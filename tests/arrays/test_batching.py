@@ -1,8 +1,16 @@
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
-from popmarl.arrays.batching import CPU_ROWS, if_any, items_at_once, map_batches, only_if
+from popmarl.arrays.batching import (
+    CPU_ROWS,
+    if_any,
+    items_at_once,
+    map_batches,
+    only_if,
+    reduce_few,
+)
 from popmarl.arrays.tuning import tracing_for
 from tests.machines import GPU
 
@@ -24,6 +32,15 @@ def test_a_gpu_takes_all_members_at_once_unless_they_would_fill_its_memory():
         assert items_at_once(jnp.zeros(12), 12, rows_each=10**6, bytes_each=10**6) == 12
         assert items_at_once(jnp.zeros(12), 12, rows_each=1, bytes_each=10**9) == 4
         assert items_at_once(jnp.zeros(12), 12, rows_each=1, bytes_each=10**10) == 1
+
+
+@pytest.mark.parametrize("length", [0, 1, 5, 11])
+def test_a_gpu_sums_few_numbers_without_a_reduction(length):
+    x = np.random.default_rng(length).integers(9, size=(2, 3, length), dtype=np.int32)
+    with tracing_for(GPU):
+        assert (reduce_few(jnp.add, x) == x.sum(-1)).all()
+        program = str(jax.make_jaxpr(lambda x: reduce_few(jnp.add, x))(x))
+    assert ("reduce_sum" in program) == (length in (0, 11))
 
 
 def test_work_that_only_a_neighbour_needs_leaves_no_trace():

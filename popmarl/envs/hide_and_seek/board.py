@@ -11,6 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from popmarl.arrays.batching import reduce_few
+
 MAX_SIZE = 16  # the table of sight lines grows as the sixth power of the size
 _SHIFT = 5
 STRIDE = 1 << _SHIFT  # wider than any board, so that a step off the side lands on no cell
@@ -100,7 +102,7 @@ class Board:
         """Whether the segment between the centres of two cells touches no obstacle."""
         lines = jnp.asarray(_sight_lines(self.rows, self.columns))
         touched = lines[self._index(a) * (self.rows * self.columns) + self._index(b)]
-        return (touched & obstacles == 0).all(-1)
+        return reduce_few(jnp.logical_and, touched & obstacles == 0)
 
     def _index(self, cell: Array) -> Array:
         return row_of(cell) * self.columns + column_of(cell)

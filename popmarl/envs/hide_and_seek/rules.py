@@ -40,6 +40,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from popmarl.arrays.batching import reduce_few
 from popmarl.arrays.trees import select
 from popmarl.arrays.tuning import for_gpu
 from popmarl.envs.hide_and_seek.board import (
@@ -115,7 +116,7 @@ class Rules:
         if state.facing is not None:  # a move turns an agent, even if it is blocked
             moves = move_of(actions)
             state = state._replace(facing=jnp.where(moves == 0, state.facing, moves))
-        unseen = ~self.sight(state)[self.hiders :, : self.hiders].any()
+        unseen = ~_any(self.sight(state)[self.hiders :, : self.hiders].ravel())
         seeking = self.seeking(state)
         state = state._replace(
             time=state.time + 1,
@@ -178,7 +179,7 @@ class Rules:
         pulled = grabs & walks & _first_to_follow(objects, followers, here, move)
 
         objects = jnp.where(pushed, ahead + move, jnp.where(pulled, here, objects))
-        return jnp.where(walks | pushed.any(), ahead, here), objects
+        return jnp.where(walks | _any(pushed), ahead, here), objects
 
     def _yields_to(self, layout: Layout, side: Array) -> Array:
         """[object]: whether its lock lets this side move it."""
@@ -211,7 +212,7 @@ class Rules:
         """Note for the statistics how the seekers climbed in the step that led to `state`."""
         # The ramp is the only way up, so a seeker on a wall has used it.
         on_wall = self.board.holds(state.walls, state.layout.agents[self.hiders :])
-        return state._replace(seeker_climbed=state.seeker_climbed | on_wall.any())
+        return state._replace(seeker_climbed=state.seeker_climbed | _any(on_wall))
 
 
 @dataclass(frozen=True)
@@ -247,12 +248,17 @@ def _without_lock(action: Array) -> Array:
 
 def _pick(marked: Array, values: Array | np.ndarray) -> Array:
     """The one marked value. Under `vmap` this is much faster than indexing."""
-    return jnp.where(marked, values, 0).sum()
+    return reduce_few(jnp.add, jnp.where(marked, values, 0))
+
+
+def _any(flags: Array) -> Array:
+    return reduce_few(jnp.logical_or, flags)
 
 
 def _first_to_follow(objects: Array, movable: Array, here: Array, move: Array) -> Array:
     """[object]: the adjacent movable object directly behind, or else the first in order."""
-    never = len(objects)
+    if not (never := len(objects)):
+        return movable
     priority = jnp.where(objects == here - move, -1, jnp.arange(never))
     priority = jnp.where(movable & adjacent(objects, here), priority, never)
-    return (priority < never) & (priority == priority.min(initial=never))
+    return (priority < never) & (priority == reduce_few(jnp.minimum, priority))

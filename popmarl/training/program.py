@@ -55,7 +55,9 @@ class Program:
         options, is_cpu = self.sharding.compiler_options, self.sharding.machine.is_cpu
         if any(uses_model(x.learner) for x in self.rounds.populations):
             options = options | search_options(is_cpu)
-        return options | {"init": run_once(is_cpu), "panel": run_briefly(is_cpu)}.get(part, {})
+        if part == "scan":
+            return options
+        return options | (run_once if part == "init" else run_briefly)(is_cpu)
 
     def init(self, seeds: Array, beginning: Beginning) -> State:
         """The state before the first round, from a seed for each lane."""

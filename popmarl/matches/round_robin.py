@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -65,43 +65,56 @@ def play(
     padded_steps = steps_of(len(rows) * len(column_groups) * widest)
     held = widest * bytes_of([x.params for side in others for x in kinds[side]])
     shared = padded_steps <= FEW_STEPS and held <= _SHARED_BYTES
-    steps, meet = padded_steps if shared else steps_of(pairs), None
+    steps, seating = padded_steps if shared else steps_of(pairs), _Seating(env, kinds, shared)
 
-    def choice(side: int, policy: Policy) -> tuple[np.int32, list[Policy]]:
-        """Its place among the policies that the seat holds, and those."""
-        if not shared:
-            return np.int32(0), [policy]
-        place = [x._player for x in kinds[side]].index(policy._player)
-        return np.int32(place), [policy if n == place else x for n, x in enumerate(kinds[side])]
-
-    def compiled(seated: Sequence[Policy], *arguments: PyTree) -> Callable[..., PyTree]:
-        any_seats = [
-            _AnySeat(tuple(seat(x, team, None, env) for x in choice(side, policy)[1]))
-            for side, (policy, team) in enumerate(zip(seated, env.teams, strict=True))
-        ]
-        function = functools.partial(_with_all, Match(wrapped, any_seats), pair, episodes)  # type: ignore[arg-type]
-        return compiled_for(steps, function, *arguments)
-
+    meet = None
     with waiting.task("playing pairs", pairs) as task:
         for places, row_places in itertools.product(column_groups, row_groups):
             width = widest if shared else len(places)
             padded, meet = np.resize(np.array(places, np.int32), width), meet if shared else None
-            params = {}
-            for side in others:
-                each = zip(*(choice(side, sides[side][x])[1] for x in padded.tolist()), strict=True)
-                params[side] = jax.device_put(list(map(stacked, each)))
+            params = {n: seating.weights(n, [sides[n][x] for x in padded.tolist()]) for n in others}
             for row in row_places:
                 at = {own: row} | dict.fromkeys(others, places[0])
                 seated = [side[at.get(n, 0)] for n, side in enumerate(sides)]
-                chosen = [
-                    (n, [x.params for x in y]) for n, y in map(choice, itertools.count(), seated)
-                ]
-                arguments = chosen, (params, row * len(columns) + padded), np.uint32(seed)
-                meet = meet or compiled(seated, *arguments)
+                numbers = row * len(columns) + padded
+                arguments = seating.policies(seated), (params, numbers), np.uint32(seed)
+                if not meet:
+                    match = Match(wrapped, seating.seats(seated))  # type: ignore[arg-type]
+                    function = functools.partial(_with_all, match, pair, episodes)
+                    meet = compiled_for(steps, function, *arguments)
                 found = take(jax.device_get(meet(*arguments)), slice(len(places)))
                 table.outcomes[row, places], table.returns[row, places] = found
                 task.done += len(places)
     return table
+
+
+@dataclass(frozen=True)
+class _Seating:
+    """What each side's `_AnySeat` holds: one policy, or if they are `shared`, one of each kind."""
+
+    env: Env
+    kinds: Sequence[Sequence[Policy]]  # by side
+    shared: bool
+
+    def seats(self, seated: Sequence[Policy]) -> list["_AnySeat"]:
+        return [
+            _AnySeat(tuple(seat(x, team, None, self.env) for x in self._held(side, policy)))
+            for side, (policy, team) in enumerate(zip(seated, self.env.teams, strict=True))
+        ]
+
+    def policies(self, seated: Sequence[Policy]) -> list[PyTree]:
+        """For those seats."""
+        each = [(policy, self._held(side, policy)) for side, policy in enumerate(seated)]
+        return [(np.int32(held.index(own)), [x.params for x in held]) for own, held in each]
+
+    def weights(self, side: int, column: Sequence[Policy]) -> PyTree:
+        """What that side's seat holds for each of several policies: [policy]."""
+        by_kind = zip(*(self._held(side, x) for x in column), strict=True)
+        return jax.device_put(list(map(stacked, by_kind)))
+
+    def _held(self, side: int, policy: Policy) -> list[Policy]:
+        kinds = self.kinds[side] if self.shared else [policy]
+        return [policy if x._player == policy._player else x for x in kinds]
 
 
 def _one_of_each_kind(side: Sequence[Policy]) -> list[Policy]:

@@ -29,7 +29,7 @@ class Traced:
     """A program's parts, each traced only if what is wanted of it is not in the cache."""
 
     def __init__(self, program: Program) -> None:
-        self.program, self._key = program, program_cache.key_of(program.identity)
+        self.program = program
 
     def kept(self, name: str, work: Callable[[], T]) -> T:
         return program_cache.kept(self._key_of(name), work)
@@ -46,6 +46,10 @@ class Traced:
             given = keys[part], getattr(self, part).lower(), devices, self.program.options(part)
             compiling[beside.submit(program_cache.compile_and_keep, *given)] = part
         yield from ((compiling[x], x.result()) for x in as_completed(compiling))
+
+    @functools.cached_property
+    def _key(self) -> str | None:
+        return program_cache.key_of(self.program.identity)
 
     def _key_of(self, name: str) -> str | None:
         return self._key and f"{self._key}-{name}"

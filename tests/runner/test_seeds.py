@@ -122,7 +122,7 @@ def test_seeds_that_do_not_fit_at_once_go_in_equal_batches_of_one_program(
     with jax.log_compiles(), caplog.at_level(logging.WARNING):
         assert logs(train(toy(), tmp_path)) == logs(together)
     assert re.findall(r"(\d) of 3 seeds at once", capsys.readouterr().out) == ["2", "1"]
-    assert caplog.text.count("Finished XLA compilation of jit(scan)") == 1
+    assert caplog.text.count("Compiling jit(scan)") == 1
 
 
 def test_as_many_seeds_go_at_once_as_memory_allows(command, monkeypatch):

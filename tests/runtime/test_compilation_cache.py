@@ -134,6 +134,21 @@ def test_no_program_comes_from_a_folder_that_others_could_fill(fault, folder, mo
     assert (jax.config.jax_compilation_cache_dir, compilation_cache.own_store()) == (None, None)
 
 
+def test_a_jax_without_its_private_store_costs_only_the_cache(tmp_path):
+    script = """
+import sys, jax
+moved = sys.modules.pop("jax._src.compilation_cache")
+from popmarl.runtime import compilation_cache, program_cache, signals
+sys.modules[moved.__name__], signals.began = moved, 2**63
+compilation_cache.switch_on()
+print(program_cache.compiled(jax.numpy.negative, 2.0)(2.0), jax.config.jax_compilation_cache_dir)
+"""
+    variables = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+    said = subprocess.check_output([sys.executable, "-c", script], env=variables, text=True)
+    assert said == "-2.0 None\n"
+    assert not list(tmp_path.iterdir())
+
+
 def test_the_compilation_cache_is_on_unless_the_user_has_settled_it(tmp_path):
     script = """
 import os, sys, jax, jax.numpy as jnp

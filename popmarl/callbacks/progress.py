@@ -33,6 +33,7 @@ class ProgressBar(Callback):
         self._total = plan.rounds * plan.round_steps
         self._members = plan.population * len(plan.learners)
         self._ranked = plan.ranked
+        self._labels = {"exploitability": "exploitability at least"} if plan.tries_responses else {}
         self._live = Live(console=console, auto_refresh=False)
         self._seeds, self._steps = seeds, 0  # how many seeds have reached those steps
         self._figures: dict[str, dict[int | None, float]] = {}  # by name and seed
@@ -50,7 +51,7 @@ class ProgressBar(Callback):
                 figures[f"{team} against random"] = values["return_against_random"]
         for name in ("exploitability", *self._statistics):
             if found := [values[name] for values in means.values() if name in values]:
-                figures[name] = sum(found) / len(found)
+                figures[self._labels.get(name, name)] = sum(found) / len(found)
         for name, value in figures.items():
             self._figures.setdefault(name, {})[rows[0].get("seed")] = value
 

@@ -88,9 +88,11 @@ def from_gymnax(name: str, options: Mapping[str, Any]) -> "Gymnax":
         check_shapes(adapted)
         return adapted
     except (TypeError, ValueError, AssertionError, IndexError, ArithmeticError) as error:
-        if isinstance(error, UserError):
+        # The contract's advice on tracing is for a game's author.
+        fault = (error.__cause__ or error) if isinstance(error, UserError) else error
+        if isinstance(fault, UserError):
             raise
-        cause = str(error).partition("\n")[0].rstrip(".")
+        cause = str(fault).partition("\n")[0].rstrip(".")
         if not options:
             raise UserError(f"gymnax's own {name} fails: {cause}. Try a newer gymnax.") from None
         raise UserError(f"gymnax/{name} can't use {dict(options)}: {cause}. Change them.") from None

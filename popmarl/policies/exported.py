@@ -29,7 +29,7 @@ def open_policy(
     share_gpus()
     team, about = policy_file.read_about(path)
     stored = overlay({}, {"learner": about["learner"]})
-    advice = "Pass it again, to popmarl.load_policy"
+    advice = "Pass it again, as in popmarl.load_policy(path, {keyword})"
     table = overlay(overlay(stored, code_to_use(path, stored, trust, given, code, advice)), given)
     learner = components.build(LEARNERS, table["learner"], "learner")
     _require_only_code(path, stored, learner, given)

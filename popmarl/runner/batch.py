@@ -177,7 +177,8 @@ def _announce(seeds: Mapping[int, Seed], launch: Launch) -> None:
     say(
         launch.console,
         f"{verb} {plan.env_setting.name} in {launch.folder.path}: {together}"
-        f"{plan.population} per team, {plan.rounds * plan.round_steps:,} steps each, "
+        f"{plan.population} member{'s' * (plan.population > 1)} per team, "
+        f"{plan.rounds * plan.round_steps:,} steps each, "
         f"on {len(devices)} × {devices[0].device_kind}. Compiling...",
     )
 

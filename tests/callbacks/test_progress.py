@@ -30,5 +30,6 @@ def test_the_return_that_is_shown_is_the_main_agents_and_no_exploiters():
     config = configure(env=Duel, population=3, league={"matchmaking": "alphastar"})
     progress = ProgressBar(console, make_plan(config))
     progress.on_log([{"team": "left", "member": n, "episode_return": n + 1} for n in range(3)])
+    progress.on_log([{"team": "left", "member": 0, "exploitability": 0.5}])
     progress.on_progress(250, 40.0)
-    assert "left return 1.00" in console.file.getvalue()
+    assert "left return 1.00  exploitability at least 0.50" in console.file.getvalue()

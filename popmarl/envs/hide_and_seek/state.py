@@ -1,4 +1,8 @@
-"""The state of a game of hide-and-seek."""
+"""The state of a game of hide-and-seek.
+
+A position is a *cell*: one integer, from which `row_of(cell)` and `column_of(cell)` give its row
+and column. Both are in `popmarl.envs.hide_and_seek`. What is absent has a negative cell.
+"""
 
 from typing import NamedTuple
 
@@ -10,7 +14,7 @@ UNLOCKED, HIDERS, SEEKERS = 0, 1, 2
 
 
 class Layout(NamedTuple):
-    """Where everything that can move is. Positions are cells, as in `board.py`."""
+    """Where everything that can move is. Positions are cells."""
 
     agents: Array  # [agent], hiders first
     boxes: Array  # [box]

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypedDict, Unpack, overload
+from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import Field
 
@@ -100,6 +100,18 @@ class RolloutOptions(Options):
     table: bool = False
 
 
+T = TypeVar("T", bound=Options)
+
+
+def _checked(kind: type[T], options: Mapping[str, Any]) -> T:
+    if not isinstance(options.get("env", {}), Mapping):
+        raise UserError(
+            "Here `env` is a dictionary of changes to the game's options. If the run needs your "
+            "own class, open it with popmarl.load(path, env=MyClass), and pass that run."
+        )
+    return validated(kind, options, "")
+
+
 def evaluate(
     target: Any,
     /,
@@ -114,7 +126,7 @@ def evaluate(
     0.1, it also gives the return on that share of as many levels. The result is the dictionary that
     `popmarl eval --json` prints.
     """
-    given = validated(ScoreOptions, {"episodes": episodes, "worst": worst, **options}, "")
+    given = _checked(ScoreOptions, {"episodes": episodes, "worst": worst, **options})
     _, seated, run, search = _participants(target, given)
     how = (given.episodes, given.seed, given.greedy, given.max_steps)
     result = scores.score(seated.env, seated.policy, seated.against, *how)
@@ -158,7 +170,7 @@ def rollout(
     Each episode has `states`, and by team `observations`, `actions` and `rewards`. A run's members
     take turns, and the table's column `player` says who played.
     """
-    given = validated(RolloutOptions, {"episodes": episodes, "table": table, **options}, "")
+    given = _checked(RolloutOptions, {"episodes": episodes, "table": table, **options})
     seated = _participants(target, given)[1]
     played = _episodes(seated.env, lineups := _lineups(seated), given)
     if given.table:
@@ -186,7 +198,7 @@ def watch(
     suffix = Path(out or "watch.gif").suffix.lower()
     if episodes is None:
         episodes = 1 if suffix == footage.STRIP else _WATCHED_EPISODES
-    given = validated(Options, {"episodes": episodes, **options}, "")
+    given = _checked(Options, {"episodes": episodes, **options})
     look = validated(footage.Look, {"size": size, "speed": speed, "frames": frames}, "")
     footage.require_writable(suffix, look)
     env, seated, *_ = _participants(target, given)

@@ -97,6 +97,12 @@ def test_watch_overwrites_no_file_that_it_was_not_given(tmp_path, monkeypatch):
     assert (path.name, (tmp_path / "watch.gif").read_text()) == ("watch-2.gif", "mine")
 
 
+@pytest.mark.parametrize("play", [evaluate, popmarl.rollout, popmarl.watch])
+def test_a_class_given_as_env_is_sent_to_load(play):
+    with pytest.raises(UserError, match=r"popmarl.load\(path, env=MyClass\), and pass that run"):
+        play("runs/mine", env=Duel)
+
+
 def test_players_that_do_not_fit_are_refused(tiny_run, duel_run):
     for options, message in [
         ({"env": {"boxes": 1}}, "trained on views of shape"),

@@ -48,8 +48,8 @@ def report(
     with waiting.task("scoring runs") as task:
         unplayed = [logs.fault for logs in task.count(found) if logs.fault]
     seeds.warn_of_left_out(left_out)
-    for fault in unplayed if len(unplayed) < len(found) else ():
-        warnings.warn(f"A run has curves, but no final scores. {fault}", stacklevel=2)
+    for fault in unplayed:
+        warnings.warn(f"A run has no final scores. {fault}", stacklevel=2)
     pages = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,

@@ -16,6 +16,19 @@ The CSV files are UTF-8, with these columns:
   members have diverged.
 - `member 0`, `seed 1` and so on: the faint lines, which are drawn for up to 16 members or seeds.
 
+A comparison's final scores are in `final-scores-TEAM.csv`, with a row for each group. With several
+games, the game's name comes first. It has these columns:
+
+- `group`, `team`, `measure`: whose score it is, and whether `return` or `return against random`.
+- `steps`, `most_steps`: the fewest and the most steps that the group's seeds have taken.
+- `value`: the IQM over seeds. `low`, `high`, `band`, `seeds`, `members` and `diverged` are as
+  above.
+- `mean`, `std`: the mean and the sample standard deviation over seeds, which divides by n − 1.
+- `seed 1` and so on: each seed's score, which is the mean over its members.
+
+A single run's final scores are in `members-TEAM.csv`, with a row for each `member`, under `return`
+or `return against random`.
+
 A cell is empty where nothing was measured. A curve has at most 400 points, and `metrics.jsonl` has
 them all. Text that a spreadsheet would take for a formula, such as a name that starts with `=`,
 gets a leading `'`.

@@ -9,8 +9,9 @@ of the settings in which the groups differ, such as `league.matchmaking.name=lat
 follow from another difference, such as the options of another learner, are left out of the name. A
 table lists every difference. Groups whose names would be equal also get their first folder.
 
-- Each seed's final score is the mean over its members. A group has the interquartile mean of those.
-  If its seeds have taken different numbers of steps, the report gives their range.
+- Each seed's final score is the mean over its members. A group has the interquartile mean of those,
+  and their mean and standard deviation. If its seeds have taken different numbers of steps, the
+  report gives their range.
 - Each point of a curve rests on the seeds that have logged a value there. Nothing is interpolated.
 - A seed that is missing or can't be read is left out. One that has diverged, or has no sound
   checkpoint, counts only in the curves. The top of the page names both kinds.
@@ -140,6 +141,9 @@ def _finals(team: str, measure: str, found: Sequence[tuple[Group, Samples]]) -> 
         row |= {"steps": min(steps), "most_steps": max(steps)} | charts.numbers(summary, 0, False)
         seeds = [logs.settings["seed"] for logs in group.runs]
         each = [x for x in zip(seeds, summary.singles[0], strict=True) if np.isfinite(x[1])]
+        scores = [score for _, score in each]
+        row["mean"] = np.mean(scores) if scores else np.nan
+        row["std"] = np.std(scores, ddof=1) if len(scores) > 1 else np.nan
         rows.append(row | {"colour": group.colour, "each": each})
         sheet.append(row | dict(zip(group.seeds, summary.singles[0], strict=True)))
     caption = captions.of_finals([x.finals for group, _ in found for x in group.runs if x.finals])

@@ -43,6 +43,8 @@ def test_final_scores_are_what_the_policies_earn_without_exploration(runs, tmp_p
     (row,) = sheets["final-scores-player"]
     assert [float(row[f"seed {n}"]) for n in (1, 2)] == np.mean(habits[:2], 1).tolist()
     assert (row["seed 3"], row["seeds"], float(row["value"])) == ("", "2", np.mean(habits[:2]))
+    assert float(row["mean"]) == np.mean(habits[:2])
+    assert float(row["std"]) == pytest.approx(np.mean(habits[:2], 1).std(ddof=1))
     members = sheets["first-run-members-player"]
     assert [float(x["return"]) for x in members] == sorted(habits[0], reverse=True)
     dots = sheets["sweep-by-learning_rate-player-final-return"]
@@ -54,7 +56,8 @@ def test_final_scores_are_what_the_policies_earn_without_exploration(runs, tmp_p
 
 
 def test_a_run_that_cannot_play_has_no_final_scores(runs, tmp_path):
-    page = popmarl.report(runs[0].path.parent, out=tmp_path / "a.html", csv=tmp_path / "csv")
+    with pytest.warns(UserWarning, match="A run has no final scores.*trust"):
+        page = popmarl.report(runs[0].path.parent, out=tmp_path / "a.html", csv=tmp_path / "csv")
     assert not [
         name for name in read_sheets(tmp_path / "csv") if "final" in name or "table" in name
     ]

@@ -55,6 +55,7 @@ def test_each_game_has_its_curves_and_methods_are_matched_by_their_labels(tmp_pa
     ]
     page, sheets = reported(tmp_path, found)
     assert re.findall("<h2>(.*?)</h2>", page)[1:] == ["tests.toys:Pick", "tests.toys:Ticker"]
+    assert "<h1>A comparison of runs in 2 games</h1>" in page
     assert "<b>ours" not in page
     assert "final score in some game: learner.name=sac" in page
     # Scaled, ours has 0.5, 1, 0 and 1, and dqn 0, 0.5, 0.25 and 0.5. The middle two count.
@@ -73,7 +74,7 @@ def test_variants_of_a_game_share_a_chart_unless_each_has_several_methods(tmp_pa
         return [x for env in games for x in runs_of(tmp_path / "runs", [1], env=env, **settings)]
 
     one = variants(learner="dqn")
-    assert "env.clock=true" in reported(tmp_path / "a", one)[0].split("<h2>One run")[0]
+    assert "env.clock=true" in reported(tmp_path / "a", one)[0].split("<h2>Details")[0]
     page, _ = reported(tmp_path / "b", [*one, *variants(learner="sac")])
     assert "<h2>tests.toys:Ticker env.clock=true</h2>" in page
 

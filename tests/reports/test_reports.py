@@ -70,14 +70,20 @@ def test_a_run_that_is_going_gets_its_statistics_and_a_fresh_replay(command, tin
     assert command("report", path)[:2] == (0, "report.html\n")
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "of its 240 steps" in page
-    assert "<figcaption>fort</figcaption>" in page.split("<h3>Behaviour")[1].split("<h3>")[0]
+    behaviour = page.split("<h3>Behaviour")[1].split("<h3>")[0]
+    assert "<figcaption>fort</figcaption>" in behaviour
+    assert behaviour.count("One seed, so no interval") == 1
+    results = " and ".join(tiny_run.policy(team).name for team in ("hiders", "seekers"))
+    assert f"{results}, in 64 episodes" in page.split("<h3>Places")[1]
+    assert results in page.split("<h3>Replays")[1]
     places = re.findall("<figcaption>Where (.*?)<", page)
     assert places == ["the hiders go", "the seekers go", "each box ends up", "each ramp ends up"]
     assert base64.b64decode(re.search(r'gif;base64,([^"]*)', page)[1]).startswith(b"GIF8")
 
     shutil.rmtree(path / "checkpoints")
     (path / "metrics.jsonl").unlink()
-    assert command("report", path)[:2] == (0, "report-2.html\n")
+    with pytest.warns(UserWarning, match="going has no checkpoint yet"):
+        assert command("report", path)[:2] == (0, "report-2.html\n")
     assert "has no checkpoint yet" in (tmp_path / "report-2.html").read_text("utf-8")
 
 
@@ -101,8 +107,9 @@ def test_runs_that_differ_only_in_their_seed_are_a_group(duel_run, scored_as_log
         rows = (row | {"episode_return": score + row["member"] - 1} for row in duel_run.metrics())
         (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     page = popmarl.report(*sorted(tmp_path.iterdir()), out=tmp_path / "a.html").read_text("utf-8")
-    assert "learner.epochs=1 3 0 to 100 480 0:&nbsp;0, 1:&nbsp;2" in text_of(page)
-    assert "learner.epochs=2 9 one seed" in text_of(page)
+    assert "learner.epochs=1 3 0 to 100 26.5 ± 49.03 480 0:&nbsp;0, 1:&nbsp;2" in text_of(page)
+    assert "learner.epochs=2 9 one seed 9 480" in text_of(page)
+    assert "<h1>A comparison of runs in tests.toys:Duel</h1>" in page
     curves = text_of(page.split("<h3>Curves")[1].split("</figure>")[0])
     assert "learner.epochs=1 (4 seeds) learner.epochs=2 (1 seed)" in curves
     assert re.search("interval over 4 seeds.*One seed gives none.*differ in learning_rate", curves)

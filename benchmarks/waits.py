@@ -4,6 +4,7 @@
 
 Both versions run with this environment's libraries, and take turns. *Cold* is with an empty
 compilation cache, and *warm* with the one that the same command left. Figures are medians.
+The H100's row is `gpu.py`, which needs no card, and so leaves out the timing of kernels.
 The runs for `report` are trained once, into `runs/waits`.
 """
 
@@ -22,6 +23,7 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
+import h100
 from workers import processor
 
 ROOT = Path(__file__).parents[1]
@@ -67,6 +69,12 @@ def one_turn(source: Path, folder: Path, seed: int) -> Figures:
     timed(source, folder / "smax", "train", *SMAX, "--out", folder / "2s3z", whole=False)
     yield "the first round of SMAX's `2s3z`, cold, in CPU seconds", processor_seconds() - before
 
+    before = processor_seconds()
+    counting = [sys.executable, source / "benchmarks/gpu.py", "hide-and-seek"]
+    variables = os.environ | {"PYTHONPATH": str(source)}
+    subprocess.run(counting, env=variables, stdout=subprocess.DEVNULL, check=True)
+    yield "compiling `hide-and-seek` for an H100, in CPU seconds", processor_seconds() - before
+
     for state in ("cold", "warm"):
         commands = {
             "eval": ("eval", run),
@@ -91,14 +99,16 @@ def report(folder: Path) -> Figures:
 
 
 def checked_out(commit: str, folder: Path) -> Path:
-    packed = subprocess.check_output(["git", "archive", commit, "popmarl"], cwd=ROOT)
+    packed = subprocess.check_output(["git", "archive", commit, "popmarl", "benchmarks"], cwd=ROOT)
     with tarfile.open(fileobj=io.BytesIO(packed)) as archive:
         archive.extractall(folder, filter="data")
+    (folder / "benchmarks/.cuda").symlink_to(ROOT / "benchmarks/.cuda")
     return folder
 
 
 def main(commit: str = "53a83f9", turns: int = 3) -> None:
     figures: dict[str, dict[Path, list[float]]] = {}
+    h100.install()
     with tempfile.TemporaryDirectory() as scratch:
         sources = (checked_out(commit, Path(scratch, "earlier")), ROOT)
         for source in sources:

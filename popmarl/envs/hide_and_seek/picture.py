@@ -54,7 +54,7 @@ def draw(
         Square(ImageDraw.Draw(image), 0, 0, height / HEIGHT),
         jax.device_get(state.layout),
     )
-    walls, in_sight = jax.device_get(_survey(rules, state))
+    walls, in_sight, locks = jax.device_get(_survey(rules, state))
     seeking, side = bool(rules.seeking(state)), _BOARD / rules.board.size
 
     def square(row: int, column: int) -> Square:
@@ -70,7 +70,6 @@ def draw(
     for place in places(aim.marks).values() if aim else ():
         square(*place).mark()
     ramps, boxes = places(layout.ramps), places(layout.boxes)
-    locks = np.asarray(layout.object_locks)
     for number, place in ramps.items():
         square(*place).ramp(int(locks[number]))
     crates = rules.crates if isinstance(rules, SurfingRules) else 0
@@ -130,10 +129,11 @@ def _draw_header(
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _survey(rules: Rules, state: State) -> tuple[Array, Array]:
-    """The walls, [row, column], and what each seeker sees, [seeker, row, column]."""
+def _survey(rules: Rules, state: State) -> tuple[Array, Array, Array]:
+    """The walls, [row, column], what each seeker sees, [seeker, row, column], and the locks."""
     cells, seekers = rules.board.cells, np.flatnonzero(rules.sides == SEEKERS)
-    return rules.board.holds(state.walls, cells), rules.sees(state, seekers[:, None, None], cells)
+    in_sight = rules.sees(state, seekers[:, None, None], cells)
+    return rules.board.holds(state.walls, cells), in_sight, state.layout.object_locks
 
 
 @functools.lru_cache(maxsize=4)

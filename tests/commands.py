@@ -21,12 +21,11 @@ def started(*command, cwd, **options):
     return subprocess.Popen(command, cwd=cwd, env=environment, **pipes, **options)
 
 
-def trained(out, *words, cache=None):
-    """The run that the command makes. Seeds that share a `cache` compile only once."""
-    shared = {"JAX_COMPILATION_CACHE_DIR": str(cache)} if cache else {}
+def trained(out, *words):
+    """The run that the command makes."""
     command = [sys.executable, "-m", "popmarl", "train", *words, "log.progress=false", "--out", out]
     began = time.perf_counter()
-    subprocess.run(command, check=True, env=os.environ | shared)
+    subprocess.run(command, check=True)
     print(f"\n{' '.join(words)}: {time.perf_counter() - began:.0f} s", end="")
     return popmarl.load(out)
 
@@ -34,7 +33,6 @@ def trained(out, *words, cache=None):
 def experiment(name, folder):
     """What a script prints, when it is run in that folder."""
     script = ROOT / "experiments" / f"{name}.py"
-    shared = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(folder / "compiled")}
-    said = subprocess.check_output([sys.executable, script], cwd=folder, env=shared, text=True)
+    said = subprocess.check_output([sys.executable, script], cwd=folder, text=True)
     print(said)
     return said

@@ -11,9 +11,7 @@ EPISODES = 1024
 
 
 def runs(preset, folder):
-    return [
-        trained(folder / f"{s}", preset, f"seed={s}", cache=folder / "cache") for s in (1, 2, 3)
-    ]
+    return [trained(folder / f"{s}", preset, f"seed={s}") for s in (1, 2, 3)]
 
 
 def reported(what, values):

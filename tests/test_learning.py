@@ -15,10 +15,10 @@ REPORTED_DQN = 16.7  # on Breakout
 EPISODES = 512
 
 
-def scores(folder, seeds, *words, cache=None):
+def scores(folder, seeds, *words):
     found = []
     for seed in seeds:
-        run = trained(folder / str(seed), *words, f"seed={seed}", cache=cache)
+        run = trained(folder / str(seed), *words, f"seed={seed}")
         team = run.evaluate(episodes=EPISODES, seed=seed)["teams"]["player"]
         print(f", members {np.round(team['members'], 1)}", end="")
         found.append(team["return_mean"])
@@ -53,7 +53,7 @@ def test_ppos_defaults_learn_the_other_games(game, tmp_path):
 )
 def test_two_names_are_enough_to_solve_the_classic_games(game, learner, solved, tmp_path):
     words = (f"env.name=classic/{game}", f"learner.name={learner}")
-    assert np.mean(scores(tmp_path, [1, 2, 3, 4], *words, cache=tmp_path / "compiled")) >= solved
+    assert np.mean(scores(tmp_path, [1, 2, 3, 4], *words)) >= solved
 
 
 def test_a_short_run_of_the_published_recipe_learns(tmp_path):

@@ -12,10 +12,8 @@ EQUILIBRIUM = np.array([1, 10, 5]) / 16
 
 @pytest.fixture(scope="module")
 def rated(tmp_path_factory):
-    cache = tmp_path_factory.mktemp("compiled")
-
     def rate(*words):
-        result = trained(tmp_path_factory.mktemp("run"), *words, cache=cache).league()
+        result = trained(tmp_path_factory.mktemp("run"), *words).league()
         print(f", nash_conv {result['nash_conv']:.4f}, value {result['value']:.4f}", end="")
         return result
 

@@ -224,15 +224,16 @@ def _are_alike(config: Config, first: Team, second: Team) -> bool:
     """
     names = (first.name, second.name)
     own, other = (_team(config, name) for name in names)
-    learner = learner_setting(config, first.name)
+    if is_users_code(learner_setting(config, first.name).name):
+        return False
+    table = _learner_table(config, first.name)
     # Different objects of a user's, such as two networks of one class, can have the same label.
-    has_code = any(is_users_code(learner.options[x].name) for x in PARTS if x in learner.options)
+    has_code = any(is_users_code(table[x][PARTS[x].selector]) for x in PARTS.keys() & table.keys())
     return (
         replace(second, name=first.name) == first
-        and _learner_table(config, first.name) == _learner_table(config, second.name)
+        and table == _learner_table(config, second.name)
         and own.frozen == other.frozen
         and not (own.frozen and (own.init_from or other.init_from))
-        and not is_users_code(learner.name)
         and not (has_code and (own.learner or other.learner))
         and not (config.partners and config.partners.team in names)
         and not config.league.diversity

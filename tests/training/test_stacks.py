@@ -52,6 +52,7 @@ class Handicaps:
     [
         ({}, ((0, 2, 3), (1,))),
         ({"teams": {"c": {"learner": {"clip": 0.1}}}}, ((0, 3), (1,), (2,))),
+        ({"teams": {"a": {"learner": {"network": {"hidden": [5]}}}}}, ((0,), (1,), (2, 3))),
         ({"teams": {"a": {"frozen": True}, "d": {"frozen": True}}}, ((0, 3), (1,), (2,))),
         ({"teams": {x: {"frozen": True, "init_from": "scripted"} for x in "ad"}}, None),
         ({"learner": Habit}, None),

@@ -152,9 +152,13 @@ def test_one_of_three_teams_learns_and_survives_an_export(green, tmp_path):
     run = popmarl.train(popmarl.configure(env=Signals, steps=7680, **settings), tmp_path / "run")
     assert min(row["episode_return"] for row in run.metrics()) >= 0  # nothing illegal was played
 
-    # Against random play's 1/6, a result of 1 is (1 + 1 − 1/6) / 2.
+    # Against random play's 1/6, an outcome of x is (1 + x − 1/6) / 2. Each round fades by 0.9.
+    outcomes = [row["episode_return"] / 3 for row in run.metrics() if row["team"] == "red"]
+    lately = np.average(outcomes[::-1], weights=0.9 ** np.arange(80))
+    assert lately > 0.85
     table = run.plan.league.table(run._state.league, side=0, rival=2)
-    assert table.total[0].sum() / table.games[0].sum() == pytest.approx(11 / 12, abs=0.03)
+    result = table.total[0].sum() / table.games[0].sum()
+    assert result == pytest.approx((1 + lately - 1 / 6) / 2, abs=0.015)
 
     seen = Signals().observe((jnp.array([[2, 1], [1, 0], [0, 0]]), 0, None))
     for team, cue in [("red", [2, 1]), ("green", [1, 0])][: 1 + (green == "pqn")]:

@@ -1,6 +1,7 @@
 """Environments, learners and their like: from a name and options to the thing itself."""
 
 import dataclasses
+import difflib
 import functools
 import inspect
 import types
@@ -103,7 +104,7 @@ def build(kind: Kind, table: Table, key: str) -> Component:
         return Component(name, _fields(made) | parts, kind.selector, name, made)
 
     if isinstance(named, int | float | list | None) or not (kind.has(name) or is_users_code(name)):
-        raise _unknown_name(kind, named)
+        raise unknown_name(kind, named)
     if not is_users_code(name):
         (suite, _, its_id), options = name.partition("/"), plain(options)
         _FROM_SUITES[made := kind.suites[suite](its_id, options)] = name
@@ -125,14 +126,15 @@ def build(kind: Kind, table: Table, key: str) -> Component:
     return Component(name, listed, kind.selector, named, made, {kind.selector: named} | given)
 
 
-def _unknown_name(kind: Kind, named: object) -> UserError:
+def unknown_name(kind: Kind, named: object) -> UserError:
     if isinstance(named, str) and named.endswith(".py"):
         return UserError(
             f"Unknown {kind.noun} {named!r}. To name a class in that file, write "
             f"{Path(named).stem}:ClassName, and run from the file's folder."
         )
     error = unknown(kind.noun, named, kind.names)
-    if kind.suites and isinstance(named, str) and "/" not in named:
+    is_typo = difflib.get_close_matches(str(named), kind.names)
+    if kind.suites and isinstance(named, str) and "/" not in named and not is_typo:
         # Only importing each library, which takes seconds, would tell whose it is.
         names = " or ".join(repr(f"{suite}/{named}") for suite in kind.suites)
         return UserError(f"{error} Another library's game needs its prefix: {names}.")

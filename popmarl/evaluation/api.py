@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
 
 from pydantic import Field
 
-from popmarl.config.components import as_table, is_users_code, label
+from popmarl.config.components import as_table, is_users_code, label, unknown_name
 from popmarl.config.make_env import load_env
 from popmarl.config.registry import ENVS
 from popmarl.config.schema import Text
 from popmarl.config.validation import validated
-from popmarl.core.errors import UserError, option, unknown
+from popmarl.core.errors import UserError, option
 from popmarl.core.field_types import Count, Seed, Share, SimulationsOrNone
 from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
@@ -106,7 +106,7 @@ T = TypeVar("T", bound=Options)
 def _checked(kind: type[T], options: Mapping[str, Any]) -> T:
     if not isinstance(options.get("env", {}), Mapping):
         raise UserError(
-            "Here `env` is a dictionary of changes to the game's options. If the run needs your "
+            "Here `env` is a dictionary of changes to the game's options. If a run needs your "
             "own class, open it with popmarl.load(path, env=MyClass), and pass that run."
         )
     return validated(kind, options, "")
@@ -263,7 +263,7 @@ def open_target(target: Any, options: Mapping[str, Any], find: Finder) -> tuple[
                 f"and add {option('policy', str(target))}."
             )
         elif not (ENVS.has(label(str(target))) or is_users_code(str(target))):
-            not_an_env = unknown("environment", str(target), ENVS.names)
+            not_an_env = unknown_name(ENVS, str(target))
             raise UserError(f"There is no run folder at {target}, and no such file. {not_an_env}")
     if not isinstance(target, SavedRun):
         return load_env(as_table(target) | dict(options)), "random"

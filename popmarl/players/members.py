@@ -73,7 +73,7 @@ class Members:
         The score is its mean return in fresh games, against the other teams' members but for
         exploiters, and beside any frozen partners. Each is cut off after 10,000 steps.
         A member that has diverged scores −∞. The score decides who is `best`. A report's final
-        score differs where teams learn against each other, since there they meet random players.
+        score comes from other games, in which competing teams meet random players.
         """
         return [
             {

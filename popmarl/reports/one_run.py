@@ -16,7 +16,7 @@
 - Replayed levels: the starts of the levels that a curriculum replayed most, over the run.
 - PBT lineage: which member copied which.
 - Members: each member's hyperparameters and its final score, best first.
-- A GIF of the teams' results at play, the learner's diagnostics, and the run's settings.
+- A GIF of some episodes, the learner's diagnostics, and the run's settings.
 
 To play new episodes, the report needs a checkpoint, and the code of any custom game or learner. If
 either is missing, the page says so, and shows the sections that come from the logs, without final
@@ -38,7 +38,7 @@ from popmarl.core.errors import UserError
 from popmarl.core.hooks import implements
 from popmarl.envs.protocol import Env
 from popmarl.evaluation import api
-from popmarl.players.members import has_mixture, results_of
+from popmarl.players.members import results_of
 from popmarl.reports import captions, charts, exploitability
 from popmarl.reports.charts import Chart
 from popmarl.reports.estimates import of_members
@@ -49,7 +49,6 @@ from popmarl.reports.run_logs import Curve, RunLogs, is_against_fixed
 from popmarl.reports.samples import Samples, thinned
 from popmarl.reports.sheets import column_for
 from popmarl.reports.sweeps import swept_values
-from popmarl.storage.player_names import MIXTURE
 from popmarl.storage.rows import Event
 
 Context: TypeAlias = dict[str, Any]
@@ -90,8 +89,7 @@ def describe(logs: RunLogs) -> Context:
         "heat_maps": attempt(lambda: [] if logs.fault else heat_maps(logs.run)),
         "places": attempt(lambda: [] if logs.fault else places(logs.run)),
         "levels": attempt(lambda: replayed_levels(logs)),
-        "replay": (replay := attempt(lambda: _replay(logs))),
-        "players": attempt(lambda: _results(logs) if replay.get("result") else []),
+        "replay": attempt(lambda: _replay(logs)),
         "settings": tomli_w.dumps(logs.settings),
     }
 
@@ -155,14 +153,6 @@ def _members(logs: RunLogs, team: str) -> Context:
     about = samples.how_scored if measure else None
     listed = {"rows": sheet[:_LISTED_MEMBERS], "sheet": sheet, "about": about}
     return {"team": team, "measure": measure, "names": names} | listed
-
-
-def _results(logs: RunLogs) -> list[str]:
-    """The names of the teams' results. Naming a mixture takes no round robin."""
-    return [
-        f"{team}/{MIXTURE}" if has_mixture(logs.run, team) else logs.run.policy(team).name
-        for team in (() if logs.fault else logs.run.plan.players)
-    ]
 
 
 def _replay(logs: RunLogs) -> str | None:

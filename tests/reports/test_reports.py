@@ -75,7 +75,6 @@ def test_a_run_that_is_going_gets_its_statistics_and_a_fresh_replay(command, tin
     assert behaviour.count("One seed, so no interval") == 1
     results = " and ".join(tiny_run.policy(team).name for team in ("hiders", "seekers"))
     assert f"{results}, in 64 episodes" in page.split("<h3>Places")[1]
-    assert results in page.split("<h3>Replays")[1]
     places = re.findall("<figcaption>Where (.*?)<", page)
     assert places == ["the hiders go", "the seekers go", "each box ends up", "each ramp ends up"]
     assert base64.b64decode(re.search(r'gif;base64,([^"]*)', page)[1]).startswith(b"GIF8")

@@ -10,6 +10,7 @@ import pytest
 
 import popmarl
 from popmarl.config.sources import presets
+from popmarl.league.matchmaking import Nash
 
 BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 COLUMNS = ("kernels", "host_waits", "megabytes", "estimated_ms")
@@ -110,9 +111,8 @@ def test_a_large_populations_bytes_hold():
 def test_every_preset_compiles_fits_and_seldom_waits(preset):
     found = count(preset)
     assert found["gigabytes"] <= 24
-    config = popmarl.configure(preset)  # solving a table, and walking a tree, are open loops
-    loops = config.league.matchmaking.name == "nash" or preset == "connect-four-search"
-    assert found["host_waits"] <= 4 or loops
+    solves = isinstance(popmarl.configure(preset).league.matchmaking.built, Nash)  # in open loops
+    assert found["host_waits"] <= (300 if preset == "connect-four-search" else 5 if solves else 4)
 
 
 @needs_compiler

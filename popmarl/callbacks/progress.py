@@ -15,7 +15,6 @@ from rich.text import Text
 
 from popmarl.callbacks.base import Callback
 from popmarl.config.plan import Plan
-from popmarl.envs.protocol import statistic_names
 from popmarl.players.saved_run import SavedRun
 from popmarl.runtime.screen import say
 from popmarl.storage.rows import Row, team_means
@@ -29,7 +28,7 @@ class ProgressBar(Callback):
 
     def __init__(self, console: Console, plan: Plan, seeds: int = 1) -> None:
         self._console, minor = console, plan.env.minor_statistics
-        self._statistics = [name for name in statistic_names(plan.env) if name not in minor]
+        self._statistics = [name for name in plan.statistics if name not in minor]
         self._total = plan.rounds * plan.round_steps
         self._members = plan.population * len(plan.learners)
         self._ranked = plan.ranked

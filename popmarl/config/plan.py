@@ -28,13 +28,14 @@ from popmarl.core.hooks import unadapted
 from popmarl.core.hyperparameters import amounts, bounds
 from popmarl.curricula.curriculum import Curriculum
 from popmarl.envs.games.solvable import Solvable
-from popmarl.envs.protocol import Env, game_type_of
+from popmarl.envs.protocol import Env, game_type_of, statistic_names
 from popmarl.league.league import League
 from popmarl.league.matchmaking import Latest, ranked
 from popmarl.league.pbt import Pbt
 from popmarl.league.seats import OWN_POOLS, Partners
 from popmarl.learners.mixture import Mixture
 from popmarl.learners.protocol import Learner, Player
+from popmarl.runtime import program_cache
 from popmarl.spaces.teams import Team
 from popmarl.training.acting import baseline_player, is_baseline
 from popmarl.training.league_evaluation import EvaluationSettings
@@ -104,6 +105,11 @@ class Plan:
         """Whether the panel measures a lower bound on exploitability."""
         is_open = self.league.competitive and not isinstance(self.env, Solvable)
         return is_open and self.all_learn and bool(self.league.responding.any())
+
+    @functools.cached_property
+    def statistics(self) -> list[str]:
+        """The names of the game's."""
+        return program_cache.call(statistic_names, self.env)
 
     @functools.cached_property
     def ranked(self) -> np.ndarray:

@@ -47,7 +47,6 @@ from popmarl.config.schema import as_toml
 from popmarl.config.sources import parse_toml, read_toml
 from popmarl.core.errors import UserError, option
 from popmarl.core.field_types import Table
-from popmarl.envs.protocol import statistic_names
 from popmarl.runtime.sweeps import sweep_run_id
 from popmarl.storage import files, locking, migrations
 from popmarl.storage.files import draft_of, replacing
@@ -147,7 +146,7 @@ class Folder:
             "devices": [device.device_kind for device in devices],
             "env_version": plan.env.version,
             "wandb_id": sweep_run_id() or uuid.uuid4().hex[:12],
-            "statistics": statistic_names(plan.env),
+            "statistics": plan.statistics,
             "hyperparameters": sorted(
                 {name for learner in plan.learners.values() for name in learner.hyperparameters}
             ),
@@ -167,7 +166,7 @@ class Folder:
                 draft.write_text(plan.toml, "utf-8")
         new: Table = {"format": FORMAT} if changed or going_on else {}
         if going_on:  # the game may have gained some
-            names = [*record["statistics"], *statistic_names(plan.env)]
+            names = [*record["statistics"], *plan.statistics]
             new["statistics"] = list(dict.fromkeys(names))
         if going_on or "settings" in record:  # an older run's are checked only as it goes on
             new["settings"] = as_toml(wanted)

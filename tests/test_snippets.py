@@ -87,7 +87,7 @@ def test_the_example_script_runs_when_cut_to_one_round(tmp_path, monkeypatch, ca
 def test_the_example_environment_trains(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     exec(blocks("docs/new-environment.md", "python")[0], {"__name__": "example"})
-    assert capsys.readouterr().out.count("'score'") == 4
+    assert capsys.readouterr().out.count("'score'") == 2 * 4  # teams, and members
 
 
 @pytest.mark.slow

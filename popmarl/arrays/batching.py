@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -93,11 +93,11 @@ def one_by_one(function: Callable[..., T], *arguments: PyTree) -> T:
     return result
 
 
-def reduce_few(operation: jnp.ufunc, x: Array) -> Array:
-    """Over a short last axis. A GPU spells it out, because a reduction would end its kernel."""
+def reduce_few(operation: Any, x: Array) -> Array:
+    """With a ufunc, over the last axis. A GPU spells out a short one, which so needs no kernel."""
     if for_gpu() and 0 < x.shape[-1] <= _FEW:
-        return functools.reduce(operation, jnp.moveaxis(x, -1, 0))
-    return operation.reduce(x, -1)
+        return cast(Array, functools.reduce(operation, jnp.moveaxis(x, -1, 0)))
+    return cast(Array, operation.reduce(x, axis=-1))
 
 
 def sum_of_squares(tree: PyTree) -> Array:

@@ -51,6 +51,10 @@ def online_value(learner, team, state, seen):
     return learner.value(team, state.weights.params, seen)
 
 
+def mmd_value(learner, team, state, seen):
+    return learner.values(team, state.weights.params, seen)[1]
+
+
 def pqn_value(learner, team, state, seen):
     return learner.q(team, state.weights.params, seen, ())[0].max(-1)
 
@@ -80,7 +84,7 @@ CASES = {
         online_value,
     ),
     "mmd": pytest.param(
-        "mmd", False, ON_POLICY | {"magnet_rate": 0.2}, online_value, marks=pytest.mark.slow
+        "mmd", False, ON_POLICY | {"magnet_rate": 0.2}, mmd_value, marks=pytest.mark.slow
     ),
     "ppo": ("ppo", False, ON_POLICY, ppo_value),
     "mappo": ("mappo", False, ON_POLICY, ppo_value),

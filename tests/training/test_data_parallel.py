@@ -197,7 +197,8 @@ def test_only_gradients_and_a_few_sums_cross_between_ppos_devices():
 def test_a_run_resumes_under_another_split(learner, tmp_path):
     config = configure(env=Errand, learner=learner, population=3, steps=120, log={"every": 40})
     whole = train(configure(config, devices=1), tmp_path / "whole")
-    run = train(configure(config, steps=40, devices=4, devices_per_member=2), tmp_path / "run")
+    first = configure(config, steps=40, horizon=120, devices=4, devices_per_member=2)
+    run = train(first, tmp_path / "run")
     assert len(list(run.path.glob("checkpoints/1/members-0-share-*"))) == 2
     run = load(run.path, env=Errand).resume(steps=120, devices_per_member=4)
     for ours, theirs in zip(run.metrics(), whole.metrics(), strict=True):

@@ -75,10 +75,11 @@ def test_the_main_jobs_counts_hold():
 
 @needs_compiler
 @pytest.mark.slow
-def test_32_seeds_take_few_more_kernels_than_one_and_no_more_waits():
-    one, many = count("hide-and-seek"), count("hide-and-seek", "seed=1..32")
-    assert many["kernels"] <= 1.2 * one["kernels"]
-    assert many["host_waits"] <= one["host_waits"]
+def test_32_seeds_share_their_kernels_and_their_one_wait():
+    """One seed takes fewer still, since it merges kernels at a price in bytes."""
+    many = count("hide-and-seek", "seed=1..32")
+    assert many["kernels"] <= 4_000
+    assert many["host_waits"] == 1
 
 
 @needs_compiler

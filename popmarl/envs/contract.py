@@ -300,6 +300,17 @@ def _traced(name: str, rule: Callable[..., PyTree], *arguments: PyTree) -> Any:
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shapes)
 
 
+def library_fault(error: Exception) -> BaseException:
+    """What failed in another library's game. A refusal of popmarl's own is raised as it is.
+
+    The advice on tracing is for a game's author, so here its cause takes its place.
+    """
+    fault = (error.__cause__ or error) if isinstance(error, UserError) else error
+    if isinstance(fault, UserError):
+        raise error
+    return fault
+
+
 def _line_of(error: Exception) -> str:
     """The game's own line, since the command prints no traceback."""
     return [

@@ -27,7 +27,7 @@ from popmarl.core.experience import Observation, PyTree
 from popmarl.core.field_types import as_whole
 from popmarl.envs import single_agent
 from popmarl.envs.adapting import action_space, conformed
-from popmarl.envs.contract import check_shapes
+from popmarl.envs.contract import check_shapes, library_fault
 from popmarl.envs.protocol import Env, Step, rules_in_32_bits
 from popmarl.envs.unused_options import refuse_unused
 from popmarl.spaces.teams import Box
@@ -88,11 +88,7 @@ def from_gymnax(name: str, options: Mapping[str, Any]) -> "Gymnax":
         check_shapes(adapted)
         return adapted
     except (TypeError, ValueError, AssertionError, IndexError, ArithmeticError) as error:
-        # The contract's advice on tracing is for a game's author.
-        fault = (error.__cause__ or error) if isinstance(error, UserError) else error
-        if isinstance(fault, UserError):
-            raise
-        cause = str(fault).partition("\n")[0].rstrip(".")
+        cause = str(library_fault(error)).partition("\n")[0].rstrip(".")
         if not options:
             raise UserError(f"gymnax's own {name} fails: {cause}. Try a newer gymnax.") from None
         raise UserError(f"gymnax/{name} can't use {dict(options)}: {cause}. Change them.") from None

@@ -30,7 +30,7 @@ import numpy as np
 
 from popmarl.core.errors import UserError, unknown
 from popmarl.core.field_types import as_spelled
-from popmarl.envs.contract import check_shapes
+from popmarl.envs.contract import check_shapes, library_fault
 from popmarl.envs.jaxmarl.adapter import JaxMarl
 from popmarl.envs.jaxmarl.families import Family, OvercookedFeatures, Particles, Smax, family_of
 from popmarl.envs.jaxmarl.squad import Agent
@@ -83,10 +83,7 @@ def _make(name: str, options: Mapping[str, Any]) -> JaxMarl:
                 adapted.game_type = "cooperative"
             check_shapes(adapted)
         except Exception as error:  # JaxMARL checks little, so a bad option may fail in any way
-            # The contract's advice on tracing is for a game's author.
-            fault = (error.__cause__ or error) if isinstance(error, UserError) else error
-            if isinstance(fault, UserError):
-                raise
+            fault = library_fault(error)
             cause = (str(fault) or type(fault).__name__).partition("\n")[0].rstrip(".")
             if theirs:
                 raise UserError(

@@ -6,7 +6,7 @@ editors read them from `__init__.pyi`.
 
 import importlib
 
-__version__ = "0.3.0.dev0"
+__version__ = "0.3.0"
 
 _PUBLIC = {
     "callbacks.base": ["Callback"],

@@ -155,6 +155,14 @@ def test_mistakes_get_a_message(name, options, message):
         make_env(name, **options)
 
 
+def test_a_fault_in_the_librarys_own_code_gets_no_advice_meant_for_its_authors(monkeypatch):
+    game = type(gymnax.make("CartPole-v1")[0])
+    monkeypatch.setattr(game, "step_env", lambda self, key, state, *_: bool(state.x > 2.4))
+    with pytest.raises(UserError, match=r"own CartPole-v1 fails: .*boolean conversion") as refusal:
+        make_env("gymnax/CartPole-v1")
+    assert "jnp.where" not in str(refusal.value)
+
+
 def test_without_gymnax_the_message_gives_the_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "gymnax", None)
     with pytest.raises(UserError, match=r'pip install "\.\[gymnax\]"'):

@@ -1,8 +1,9 @@
 """Methods against each other. Runs that differ only in their seed are one method.
 
 They may also differ in `devices`, `devices_per_member`, `tuning`, `checkpoint`, and any `log`
-setting but `log.label`. Two runs with the same settings and seed count as separate methods. A
-method is named by its label, or else by the settings in which it differs, as in a report.
+setting but `log.label`. Two runs with the same settings and seed count as separate methods, and so
+do the folders of seeds that hold them. A method is named by its label, or else by the settings in
+which it differs, as in a report.
 
 For each pair of methods, the win rate is that of one method's members against the other's, averaged
 over playing as either team.
@@ -20,6 +21,7 @@ import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import numpy as np
 
@@ -41,16 +43,33 @@ _NAMED_CHARACTERS = 40  # of a setting's value
 def methods(runs: Sequence[SavedRun]) -> list[list[int]]:
     """The runs of each method, by their place."""
     settings = [method_of(run.plan.settings, run.plan.code) for run in runs]
-    return by_method(settings, [run.plan.seed for run in runs])
+    return by_method(settings, [run.plan.seed for run in runs], [run.path for run in runs])
 
 
-def by_method(settings: Sequence[Table], seeds: Sequence[object]) -> list[list[int]]:
+def by_method(
+    settings: Sequence[Table], seeds: Sequence[object], folders: Sequence[Path]
+) -> list[list[int]]:
     """The places of equal settings. Two runs that also share their seed count as two methods.
 
-    One is a copy, which would narrow the interval and add nothing, or the code has changed.
+    One is a copy, which would narrow the interval and add nothing, or the code has changed. So the
+    runs in one folder of seeds, which trained together, stay together.
     """
-    runs = list(zip(settings, seeds, strict=True))
-    return group_equal([(run[0], runs[:place].count(run)) for place, run in enumerate(runs)])
+    launches = [
+        path.resolve().parent if path.resolve().name == f"seed-{seed}" else place
+        for place, (seed, path) in enumerate(zip(seeds, folders, strict=True))
+    ]
+
+    def can_join(group: list[int], launch: list[int]) -> bool:
+        repeats = any(seeds[x] == seeds[y] for x in group for y in launch)
+        return settings[group[0]] == settings[launch[0]] and not repeats
+
+    groups: list[list[int]] = []
+    for launch in group_equal(list(zip(launches, settings, strict=True))):
+        if group := next((x for x in groups if can_join(x, launch)), None):
+            group += launch
+        else:
+            groups.append(launch)
+    return groups
 
 
 def compare(

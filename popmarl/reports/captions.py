@@ -64,7 +64,14 @@ def of_finals(finals: Sequence[Finals]) -> str:
         f"{counted([first.episodes], 'fresh episode')}, as popmarl eval gives it, after "
         f"{counted([x.steps for x in finals], 'step')}."
     )
+    said += " It is the mean over all seats." * (first.seats > 1)
     return said + f" {capped:,} episodes were stopped at the cap on steps." * bool(capped)
+
+
+def of_mixtures(groups: Sequence[str]) -> str:
+    """For a table of final scores, in which these groups' results are mixtures."""
+    said = f" In {' and '.join(groups)}, a seed's score is that of its result, the mixture."
+    return said * bool(groups)
 
 
 def pooling(swept: Iterable[str]) -> str:

@@ -24,7 +24,7 @@ games, the game's name comes first. It has these columns:
 - `value`: the IQM over seeds. `low`, `high`, `band`, `seeds`, `members` and `diverged` are as
   above.
 - `mean`, `std`: the mean and the sample standard deviation over seeds, which divides by n − 1.
-- `seed 1` and so on: each seed's score, which is the mean over its members.
+- `seed 1` and so on: each seed's score, which is the mean over its members, or its mixture's.
 
 A single run's final scores are in `members-TEAM.csv`, with a row for each `member`, under `return`
 or `return against random`.

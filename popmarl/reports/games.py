@@ -84,7 +84,7 @@ def _seed_scores(methods: Sequence[Group]) -> dict[str, np.ndarray]:
     found, measure = {}, None
     for group in (x for x in methods if all(team in logs.curves for logs in x.runs)):
         samples = Samples(group.runs, team, one_run=False)
-        scores, measure = samples.at_end([samples.everyone]).singles[0], measure or samples.measure
+        scores, measure = samples.by_seed.singles[0], measure or samples.measure
         if samples.measure == measure and np.isfinite(scores).any():
             found[group.label] = scores[np.isfinite(scores)]
     return found

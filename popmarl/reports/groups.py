@@ -1,17 +1,17 @@
 """What a report shows of several runs in one game.
 
 Runs that differ only in `seed`, `devices`, `devices_per_member`, `tuning`, `log` and `checkpoint`
-form one group. Two runs with the same settings and the same seed go in separate groups, and so do
-runs with different labels.
+form one group. Two runs with the same settings and the same seed go in separate groups, each with
+the rest of its folder of seeds. So do runs with different labels.
 
 A group is named by its `log.label`. Without one, or if several share it, it is named by up to three
 of the settings in which the groups differ, such as `league.matchmaking.name=latest`. Settings that
 follow from another difference, such as the options of another learner, are left out of the name. A
 table lists every difference. Groups whose names would be equal also get their first folder.
 
-- Each seed's final score is the mean over its members. A group has the interquartile mean of those,
-  and their mean and standard deviation. If its seeds have taken different numbers of steps, the
-  report gives their range.
+- Each seed's final score is the mean over its members, or that of its mixture where that is its
+  result. A group has the interquartile mean of those, and their mean and standard deviation. If its
+  seeds have taken different numbers of steps, the report gives their range.
 - Each point of a curve rests on the seeds that have logged a value there. Nothing is interpolated.
 - A seed that is missing or can't be read is left out. One that has diverged, or has no sound
   checkpoint, counts only in the curves. The top of the page names both kinds.
@@ -56,7 +56,8 @@ class Group(NamedTuple):
 
 def grouped(runs: Sequence[RunLogs]) -> list[list[RunLogs]]:
     methods = [comparison.method_of(x.settings, x.given.plan.code if x.given else {}) for x in runs]
-    groups = comparison.by_method(methods, [logs.settings.get("seed") for logs in runs])
+    seeds = [logs.settings.get("seed") for logs in runs]
+    groups = comparison.by_method(methods, seeds, [logs.folder.path for logs in runs])
     return [[runs[place] for place in places] for places in groups]
 
 
@@ -133,7 +134,7 @@ def _curves(team: str, name: str, found: Sequence[tuple[Group, Samples]]) -> cha
 
 
 def _finals(team: str, measure: str, found: Sequence[tuple[Group, Samples]]) -> Context:
-    summaries = [samples.at_end([samples.everyone]) for _, samples in found]
+    summaries = [samples.by_seed for _, samples in found]
     rows, sheet = [], []
     for (group, _), summary in zip(found, summaries, strict=True):
         steps = [logs.finals.steps for logs in group.runs if logs.finals]
@@ -147,6 +148,7 @@ def _finals(team: str, measure: str, found: Sequence[tuple[Group, Samples]]) -> 
         rows.append(row | {"colour": group.colour, "each": each})
         sheet.append(row | dict(zip(group.seeds, summary.singles[0], strict=True)))
     caption = captions.of_finals([x.finals for group, _ in found for x in group.runs if x.finals])
+    caption += captions.of_mixtures([x.label for x, own in found if own.has_mixtures])
     caption += " " + _caption(summaries, "Low to high", team, found)
     return {"team": team, "measure": measure, "rows": rows, "sheet": sheet, "caption": caption}
 

@@ -66,6 +66,19 @@ class Samples:
     def how_scored(self) -> str:
         return captions.of_finals([logs.finals for logs in self._runs if logs.finals])
 
+    @property
+    def has_mixtures(self) -> bool:
+        return any(logs.finals and logs.finals.of_mixture for logs in self._runs)
+
+    @property
+    def by_seed(self) -> Summary:
+        """The final scores of whole runs. Where the result is a mixture, it stands for them."""
+        values = np.where(self.everyone, self.finals, np.nan)
+        for own, logs in zip(values, self._runs, strict=True):
+            if logs.finals and logs.finals.of_mixture and np.isfinite(own).any():
+                own[np.isfinite(own)] = logs.finals.of_mixture(self._team)
+        return self._summary(values[None], (self.everyone & self.diverged)[None])
+
     def at_end(self, cells: Sequence[np.ndarray]) -> Summary:
         """The final scores, with a point for each choice of members."""
         chosen = np.array(cells)

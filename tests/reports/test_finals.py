@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import popmarl
-from popmarl import configure, train
+from popmarl import Box, Discrete, Step, Team, configure, train
 from popmarl.learners.protocol import Choice
 from popmarl.reports.run_logs import RunLogs
 from tests.reports.made_up import made_up, read_sheets
-from tests.toys import Duel, Habit, Pick
+from tests.toys import Duel, Habit, Pick, seen_by
 
 
 @dataclasses.dataclass(frozen=True)
@@ -70,6 +70,41 @@ def test_rivals_are_scored_against_random_players_to_the_digit_of_eval(duel_run)
     assert {team: x.tolist() for team, x in finals.scores.items()} == {
         team: x["members"] for team, x in expected.items()
     }
+
+
+class HeadStart(Pick):
+    """The higher number wins by its lead, and the first seat gets 50 more."""
+
+    teams = tuple(Team(name, 1, Box((1,)), Discrete(21)) for name in ("first", "second"))
+
+    def reset(self, key):
+        return jnp.float32(0)
+
+    def observe(self, state):
+        return {team.name: seen_by(team, 1.0) for team in self.teams}
+
+    def step(self, state, actions, key):
+        lead = (actions["first"] - actions["second"]).astype(jnp.float32)
+        return Step(lead[0], {"first": lead + 50, "second": -lead - 50}, True, False)
+
+    def outcome(self, state):
+        return jnp.sign(state)
+
+
+def test_one_population_is_scored_in_every_seat_and_a_seed_by_its_mixture(tmp_path):
+    """Random play averages 10, and the equilibrium is the member with the highest number."""
+    league = {"symmetric": True, "matchmaking": "nash"}
+    config = configure(env=HeadStart, learner=Habit, league=league, population=3, steps=32)
+    runs = train(configure(config, seed=[1, 2], devices=1), tmp_path / "seeds")
+    page = popmarl.report(*runs, out=tmp_path / "a.html", csv=tmp_path / "csv")
+    sheets = read_sheets(tmp_path / "csv")
+    leads = np.array([[int(x.policy(member=n).params) - 10 for n in range(3)] for x in runs])
+    members = [float(x["return against random"]) for x in sheets["first-run-members-first"]]
+    assert members == pytest.approx(sorted(leads[0], reverse=True), abs=1)
+    (row,) = sheets["final-scores-first"]
+    assert (leads.max(1) - leads.mean(1)).max() > 3
+    assert [float(row[f"seed {n}"]) for n in (1, 2)] == pytest.approx(leads.max(1), abs=1)
+    assert "that of its result, the mixture" in page.read_text("utf-8")
 
 
 def test_a_lone_team_has_no_exploiters_whatever_its_matchmaker(tmp_path):

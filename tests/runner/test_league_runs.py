@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -135,7 +136,13 @@ def test_a_copy_of_a_run_is_not_a_second_seed(kuhn_run, tmp_path):
     runs = [kuhn_run, popmarl.load(shutil.copytree(kuhn_run.path, tmp_path / "copy"))]
     assert comparison.methods(runs) == [[0], [1]]
     assert list(map(len, groups.grouped([RunLogs(run, False) for run in runs]))) == [1, 1]
-    assert comparison.by_method([{}] * 4, [1, 2, 2, 1]) == [[0, 1], [2, 3]]
+    assert comparison.by_method([{}] * 4, [1, 2, 2, 1], list(map(Path, "abcd"))) == [[0, 1], [2, 3]]
+
+
+def test_a_rerun_with_more_seeds_lends_none_to_the_first_run():
+    runs = [("old", 0), ("old", 1), ("new", 0), ("new", 1), ("new", 2), ("more", 3)]
+    folders = [Path(name, f"seed-{seed}") for name, seed in runs]
+    assert comparison.by_method([{}] * 6, [x[1] for x in runs], folders) == [[0, 1, 5], [2, 3, 4]]
 
 
 @pytest.mark.slow

@@ -157,7 +157,7 @@ def test_mistakes_get_a_message(name, options, message):
 
 def test_a_fault_in_the_librarys_own_code_gets_no_advice_meant_for_its_authors(monkeypatch):
     game = type(gymnax.make("CartPole-v1")[0])
-    monkeypatch.setattr(game, "step_env", lambda self, key, state, *_: bool(state.x > 2.4))
+    monkeypatch.setattr(game, "is_truncated", lambda self, state, _: bool(state.x), raising=False)
     with pytest.raises(UserError, match=r"own CartPole-v1 fails: .*boolean conversion") as refusal:
         make_env("gymnax/CartPole-v1")
     assert "jnp.where" not in str(refusal.value)

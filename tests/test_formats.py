@@ -16,6 +16,7 @@ import scipy.special
 import popmarl
 from popmarl.config.schema import as_toml, to_table
 from popmarl.league.matchmaking import Pfsp
+from popmarl.networks.torsos import Conv, Entity
 from popmarl.policies.policy import Policy
 from popmarl.runner.resume_settings import config_for_resume
 from popmarl.storage import folder, migrations, policy_file
@@ -76,6 +77,23 @@ def test_a_stored_mixture_acts_as_its_weights_say():
     assert abs(each[0] - each[1]).max() > 0.01
     expected = np.tensordot(arrays["policy.weights"], each, 1)
     np.testing.assert_allclose(mixture.probabilities(views), expected, atol=1e-5)
+
+
+def test_the_defaults_that_no_file_stores_are_those_of_format_3():
+    """A view in parts and QMIX's mixer take these torsos. A change needs a migration."""
+    conv, entity = Conv(), Entity()
+    assert (conv.channels, conv.kernel, conv.padding, conv.residual_blocks) == ((16,), 3, False, 0)
+    assert (entity.embedding, entity.attention, entity.heads) == (32, True, 2)
+    counts = {"boxes": (2, 4), "ramps": (0, 2), "hiders": (1, 3), "seekers": (1, 3)}
+    assert popmarl.make_env("hide_and_seek/rooms").counts == counts
+
+
+def test_an_export_names_the_rules_that_its_run_trained_under(tmp_path):
+    path = shutil.copytree(SAMPLES / "2/run", tmp_path / "run")
+    folder.Folder(path).amend({"env_version": 0})
+    with pytest.warns(UserWarning, match="under version 0"):
+        file = popmarl.load(path).policy("hiders", 0).export(tmp_path / "a.safetensors")
+    assert policy_file.read_about(file)[1]["env_version"] == 0
 
 
 def test_a_command_that_now_leaves_the_precision_open_still_continues_its_older_run(tmp_path):

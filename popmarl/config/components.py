@@ -1,5 +1,6 @@
 """Environments, learners and their like: from a name and options to the thing itself."""
 
+import copy
 import dataclasses
 import difflib
 import functools
@@ -21,6 +22,7 @@ from popmarl.config.validation import validated
 from popmarl.core.errors import UserError, unknown
 from popmarl.core.field_types import Table, as_spelled
 from popmarl.core.hooks import adapted
+from popmarl.learners.extensible import Extensible
 from popmarl.learners.optimizers import Transformation
 
 _NAMES = {made: name for kind in KINDS for name, made in kind.built_in.items()}
@@ -30,7 +32,7 @@ _FROM_SUITES = weakref.WeakKeyDictionary[Any, str]()  # the names of other libra
 STORED = "<stored>"
 """A key in the table of a user's code, if popmarl wrote that table. Then what the table lacks has
 its constructor's default, as it had then. The value says whether to record those too."""
-_FORMER = {"mask_entities": False}  # what a stored table that lacks these stands for
+_MASKS = "mask_entities"
 
 
 @dataclass(frozen=True)
@@ -111,15 +113,7 @@ def build(kind: Kind, table: Table, key: str) -> Component:
         return Component(name, options, kind.selector, named, made)
 
     factory = factory_of(kind, named, key)
-    if name.startswith("<"):
-        made, recorded = named, _of_object(kind, named, options, key)
-    elif inspect.isclass(factory) and _extends(kind, factory):
-        made, recorded = _of_subclass(kind, factory, options, stored is not None, key)
-    else:
-        parts = _parts(factory, options, key)
-        recorded, passed = for_factory(factory, options, key)
-        made = _call(factory, _arguments(kind, passed, key) | _built(parts), key)
-        recorded |= parts
+    made, recorded = _of_code(kind, factory, options, stored is not None, key)
     listed = {x: value for x, value in recorded.items() if x in options or stored is not False}
     made = _checked(kind, made, f"{key}: {name}")
     given = {x: value for x, value in recorded.items() if x in options or stored is not None}
@@ -156,13 +150,44 @@ def _extends(kind: Kind, its_class: type) -> bool:
     return kind not in PARTS.values() and base_class(its_class) in kind.built_in.values()
 
 
+def _of_code(kind: Kind, code: Any, options: Table, is_stored: bool, key: str) -> tuple[Any, Table]:
+    """What a user's object, subclass or factory gives, and its settings.
+
+    If that is one of our learners, they include `mask_entities`, even where the code doesn't take
+    it. A stored table that lacks it is of format 1 or 2, which masked nothing.
+    """
+    is_object, own = label(code).startswith("<"), dict(options)
+    is_subclass = inspect.isclass(code) and _extends(kind, code)
+    if kind is LEARNERS and isinstance(own.get(_MASKS), bool):
+        taken = () if is_object else inspect.signature(code).parameters
+        if _MASKS not in (subclasses.parameters_of(code) if is_subclass else taken):
+            del own[_MASKS]
+    if is_object:
+        made, recorded = code, _of_object(kind, code, own, key)
+    elif is_subclass:
+        made, recorded = _of_subclass(kind, code, own, is_stored, key)
+    else:
+        parts = _parts(code, own, key)
+        recorded, passed = for_factory(code, own, key)
+        made = _call(code, _arguments(kind, passed, key) | _built(parts), key)
+        recorded |= parts
+    if isinstance(made, Extensible) and _MASKS not in own:
+        recorded[_MASKS] = options.get(_MASKS, made.mask_entities and not is_stored)
+        if recorded[_MASKS] != made.mask_entities:
+            object.__setattr__(made := copy.copy(made), _MASKS, recorded[_MASKS])
+    elif own.keys() != options.keys():
+        raise unknown("setting", f"{key}.{_MASKS}", ())
+    return made, recorded
+
+
 def _of_subclass(
     kind: Kind, factory: type, options: Table, is_stored: bool, key: str
 ) -> tuple[Any, Table]:
     """The object, and all of its settings."""
     defaults = subclasses.parameters_of(factory)
-    unless_set = _FORMER if is_stored else subclasses.attributes_of(factory)
-    unless_set = {x: value for x, value in unless_set.items() if x in defaults}
+    unless_set = subclasses.attributes_of(factory)
+    if is_stored:
+        unless_set = subclasses.not_stored(factory, base_class(factory) or factory, options)
     parts = _parts(types.SimpleNamespace(**defaults | unless_set), options, key)
     given = unless_set | _arguments(kind, options, key) | _built(parts)
     recorded, passed = for_factory(
@@ -171,7 +196,7 @@ def _of_subclass(
     # A constructor with `**options` may pass a default on itself, and a stored tuple is a list.
     changed = {x: y for x, y in passed.items() if not subclasses.same(y, defaults.get(x, passed))}
     made = _call(factory, changed, key)
-    usual = {x: y for x, y in defaults.items() if subclasses.is_storable(y)}
+    usual = {x: y for x, y in (defaults | unless_set).items() if subclasses.is_storable(y)}
     kept = {x: y for x, y in recorded.items() if x in options or subclasses.is_storable(y)}
     return made, usual | kept | parts
 

@@ -20,6 +20,12 @@ from typing import Any
 from popmarl.config.validation import validated
 from popmarl.core.errors import UserError
 from popmarl.core.field_types import Table
+from popmarl.curricula.curriculum import Learnability, Plr
+
+_FORMER_DEFAULTS: dict[type, Table] = {  # of formats 1 and 2
+    Learnability: {"levels": 1024},
+    Plr: {"temperature": 0.3},
+}
 
 
 def parameters_of(kind: type) -> Table:
@@ -50,6 +56,21 @@ def attributes_of(kind: Any) -> Table:
         if (value := getattr(kind, field.name, field.default)) is not field.default
         if field.name in taken and not inspect.isdatadescriptor(value)
     }
+
+
+def not_stored(kind: type, base: type, stored: Table) -> Table:
+    """The values of a run whose `stored` table lacks them, where the constructor's are others.
+
+    Format 3 stores all that TOML can hold. Formats 1 and 2 stored only the options that were given,
+    and took no class attribute for a default.
+    """
+    taken, attributes = parameters_of(kind), attributes_of(kind)
+    storable = {x for x in parameters_of(base) if is_storable((taken | attributes).get(x))}
+    if storable <= stored.keys():
+        return {x: value for x, value in attributes.items() if not is_storable(value)}
+    as_the_base = inherited(kind, base) | attributes.keys()
+    former = (own for parent, own in _FORMER_DEFAULTS.items() if issubclass(kind, parent))
+    return {x: value for own in former for x, value in own.items() if x in as_the_base}
 
 
 def inherited(kind: type, parent: type) -> set[str]:

@@ -101,6 +101,7 @@ class Gymnax(Env):
     def __init__(self, env: Any, params: Any) -> None:
         self._env, self._params, self._space = env, params, env.action_space(params)
         self._actions = action_space(self._space)
+        self.version = 1 if type(env).__name__ in _TIMED else None
         # The declared views are not always the real ones, in shape or in bounds.
         key = jax.random.key(0)
         view, inner = jax.eval_shape(lambda: env.reset_env(key, params))

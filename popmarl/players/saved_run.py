@@ -31,7 +31,10 @@ class SavedRun(Members):
 
     def _about(self, team: str) -> Table:
         about = super()._about(team)
-        return about and {"seed": self.plan.seed} | about
+        about.pop("env_version", None)  # today's, and the rules may have changed since it trained
+        version = self.folder.record().get("env_version")
+        rules = {} if version is None else {"env_version": version}
+        return about and {"seed": self.plan.seed} | about | rules
 
     def _forget(self) -> None:
         """Read the newest checkpoint again, when it is next needed."""

@@ -2,6 +2,7 @@
 
 import hashlib
 import tomllib
+import warnings
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -55,10 +56,16 @@ def _has_copy(plan: Plan, folder: Folder) -> bool:
         with safetensors.safe_open(folder.borrowed, "numpy") as file:
             about = file.metadata()
         if about["sha256"] != _checksum(load_file(folder.borrowed), about["settings"]):
-            return False
+            raise ValueError("its checksum is wrong")
         stored = mark_derived(tomllib.loads(about["settings"]))
         then = migrations.run_settings(stored, int(about["format"]))
     except (KeyError, *tensors.UNREADABLE):
+        if folder.borrowed.exists():
+            warnings.warn(
+                f"{folder.borrowed} is damaged, so the weights come from their sources again, as "
+                "those are now.",
+                stacklevel=2,
+            )
         return False
     harmless = {"seed", *(name for x in plan.learners.values() for name in x.hyperparameters)}
     return all(harmless & set(x.key.split(".")) for x in barred_differences(then, plan.settings))

@@ -116,6 +116,8 @@ def policy_settings(about: Table, team: Team, format_number: int) -> Table:
     if format_number < 2:
         _env(about["env"])
         _learner(about["learner"], any(view_scale(Mlp(), view) != 1 for view in views))
+    if format_number < 3 and about["learner"].get("name") == "pqn":
+        about["learner"].setdefault("normalise_views", False)
     return _with_masks(about) if format_number < 3 and any(x.entities for x in views) else about
 
 

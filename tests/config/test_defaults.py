@@ -4,6 +4,7 @@ import dataclasses
 import json
 import tomllib
 
+import flax.linen as nn
 import pytest
 
 import popmarl
@@ -11,7 +12,7 @@ from popmarl import UserError, configure, make_env
 from popmarl.config.plan import learners, make_plan
 from popmarl.config.schema import as_toml, to_table
 from popmarl.config.sources import presets
-from popmarl.curricula.curriculum import Plr
+from popmarl.curricula.curriculum import Learnability, Plr
 from popmarl.envs.games.kuhn_poker import KuhnPoker
 from popmarl.envs.hide_and_seek.quadrant import Quadrant
 from popmarl.envs.hide_and_seek.rooms import Rooms
@@ -210,6 +211,59 @@ def test_a_run_of_0_2_goes_on_with_the_values_that_it_did_not_record(
         assert (built.learning_rate, built.num_envs, built.network.hidden) == (3e-4, 64, (64, 64))
     with pytest.raises(UserError, match=r"learner\.epochs can't"):
         open_config(folder, False, code | {"learner.epochs": 2})
+
+
+def from_a_factory():
+    return PPO(normalise_views=True)
+
+
+class Narrow(PPO):
+    def __init__(self, epochs=2):
+        super().__init__(epochs=epochs)
+
+
+@pytest.mark.parametrize("learner", [Plain, Plain(), Narrow, from_a_factory])
+def test_only_a_learner_that_0_2_stored_reads_masked_rows(learner, tmp_path, monkeypatch):
+    code = {"env": Duel, "learner": learner}
+    config = configure(**code, steps=6_000_000, league={"snapshots": 16})
+    (new := Folder(tmp_path / "new")).claim(make_plan(config), [])
+    assert open_config(new, False, code).learner.built.mask_entities
+
+    monkeypatch.setattr(popmarl, "__version__", "9")
+    name = {"name": to_table(config)["learner"]["name"]}
+    old = stored_by_0_2(tmp_path / "old", {}, learner=name)
+    old.amend({"env_version": None})
+    opened = open_config(old, False, code)
+    for each in (opened, config_for_resume(old, config), configure(opened, seed=1)):
+        assert not each.learner.built.mask_entities
+    assert config.learner.built.mask_entities
+
+
+@pytest.mark.parametrize(
+    ("base", "key", "then", "now"),
+    [(Plr, "temperature", 0.3, 1), (Learnability, "levels", 1024, 100)],
+)
+def test_a_curriculums_subclass_keeps_the_defaults_of_its_release(base, key, then, now, tmp_path):
+    config = configure(env=Duel, learner="ppo", curriculum=(mine := type("Mine", (base,), {})))
+    (new := Folder(tmp_path / "new")).claim(make_plan(config), [])
+    name = {"name": to_table(config)["curriculum"]["name"]}
+    old = stored_by_0_2(tmp_path / "old", {}, curriculum=name, learner=to_table(config)["learner"])
+    old.amend({"env_version": None})
+    opened = (open_config(x, False, {"env": Duel, "curriculum": mine}) for x in (old, new))
+    assert [getattr(x.curriculum.built, key) for x in opened] == [then, now]
+
+
+class WithTorso(PPO):
+    network = nn.Dense(5)
+
+
+def test_a_class_attribute_that_toml_cannot_hold_is_there_when_the_run_opens(tmp_path):
+    config = configure(**(code := {"env": Duel, "learner": WithTorso}))
+    (new := Folder(tmp_path / "new")).claim(make_plan(config), [])
+    assert open_config(new, False, code).learner.built.network == nn.Dense(5)
+    old = stored_by_0_2(tmp_path / "old", code)  # which took no such attribute for a default
+    old.amend({"env_version": None})
+    assert open_config(old, False, code).learner.built.network == PPO.network
 
 
 def test_nor_does_going_on_import_code_that_only_the_older_run_names(tmp_path):

@@ -57,5 +57,5 @@ def test_the_copy_serves_other_hyperparameters_but_no_other_source(duel_run, tmp
         borrow(other, folder, trust=True)
     data = folder.borrowed.read_bytes()
     folder.borrowed.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
-    with pytest.raises(popmarl.UserError, match="init_from"):
+    with pytest.raises(popmarl.UserError, match="init_from"), pytest.warns(match="is damaged"):
         borrow(plan, folder, trust=True)

@@ -249,6 +249,8 @@ class Navigation(Family):
 class Dilemma(Family):
     """Everyone plays for themselves. More than two agents share one policy, unless told not to."""
 
+    version = 1
+
     def game_type(self) -> GameType:
         return "mixed"
 

@@ -1,6 +1,6 @@
 """`evaluate`, `rollout` and `watch`: games between policies that have stopped learning."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
@@ -15,7 +15,7 @@ from popmarl.config.validation import validated
 from popmarl.core.errors import UserError, option
 from popmarl.core.field_types import Count, Seed, Share, SimulationsOrNone
 from popmarl.core.hooks import implements
-from popmarl.envs.protocol import Env
+from popmarl.envs.protocol import Env, game_type_of
 from popmarl.envs.unused_options import changed_options
 from popmarl.evaluation import footage
 from popmarl.matches import recording, scores
@@ -234,6 +234,8 @@ def _participants(target: Any, given: Options) -> tuple[Env, Seating, SavedRun |
     env, own = open_target(target, given.env, find := Finder(given.trust))
     scored = find(own if given.policy is None else given.policy, env)
     search = Search(env, given.simulations)
+    if isinstance(given, ScoreOptions) and given.against is given.partner is None:
+        _refuse_strangers(env, scored.runs)
 
     def lineup(named: PlayerSpec | None) -> Lineup:
         found = scored if named is given.policy else find(own if named is None else named, env)
@@ -243,6 +245,15 @@ def _participants(target: Any, given: Options) -> tuple[Env, Seating, SavedRun |
     sides = [*seated.policy.values(), *(seated.against or {}).values()]
     search.require_possible(sides, min(given.episodes, scores.MAX_BATCH))
     return env, seated, None if scored.member else scored.run, search
+
+
+def _refuse_strangers(env: Env, runs: Sequence[SavedRun]) -> None:
+    """Each member meets all of the other team's, so most of these games would be cross-play."""
+    if len(runs) > 1 and len(env.teams) > 1 and game_type_of(env) == "cooperative":
+        raise UserError(
+            f"The teams of different seeds in {runs[0].path.parent} never trained together. Name "
+            f"one seed, such as {runs[0].path}, or use `popmarl report` or `popmarl league`."
+        )
 
 
 def open_target(target: Any, options: Mapping[str, Any], find: Finder) -> tuple[Env, PlayerSpec]:

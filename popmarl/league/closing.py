@@ -15,7 +15,7 @@ from popmarl.arrays.tuning import full_precision
 from popmarl.core.experience import PyTree
 from popmarl.league.drawing import candidates
 from popmarl.league.league import League, LeagueState, Progress
-from popmarl.league.matchmaking import ranked
+from popmarl.league.matchmaking import RECENT, ranked
 from popmarl.league.pool import Pool, next_slot, snapshot
 from popmarl.league.table import Payoff
 
@@ -138,7 +138,7 @@ def _choose(league: League, state: LeagueState, now: Array, side: Array, key: Ar
         by_members = state.payoff.games[:, : league.population, : league.rival_columns]
         played = by_members.sum((0, 1)).reshape(league.sides, league.slots)[side]
     elif league.matchmaker.response_rounds and league.responding.any():
-        played = _newest_responses(league, take(archives, side))
+        played = _worth_keeping(league, take(archives, side), now)
     slot = next_slot(take(archives, side), now, played, by_owner=not league.has_rivals)
     if not league.resets_members:
         due = now % league.snapshot_rounds == 0
@@ -159,11 +159,14 @@ def _choose(league: League, state: LeagueState, now: Array, side: Array, key: Ar
     return Snapshots(asks[member], member, slot, asks[member] & resets[member])
 
 
-def _newest_responses(league: League, archive: Pool) -> Array:
-    """Those that must stay, as each took long to find: [slot], 1 or 0."""
-    born = jnp.where(archive.past & jnp.asarray(league.responding)[archive.owner], archive.born, 0)
+def _worth_keeping(league: League, archive: Pool, now: Array) -> Array:
+    """[slot]: 2 for the newest responses, as each took long to find, and 1 for the other members'
+    recent snapshots, from which the result is mixed."""
+    responds = jnp.asarray(league.responding)[archive.owner]
+    born = jnp.where(archive.past & responds, archive.born, 0)
     newer = (born > born[:, None]).sum(-1)
-    return 1.0 * ((born > 0) & (newer < _RESPONSES_SHARE * league.snapshots))
+    newest = (born > 0) & (newer < _RESPONSES_SHARE * league.snapshots)
+    return 2.0 * newest + (~responds & (archive.born >= (1 - RECENT) * now))
 
 
 def _forget(league: League, state: LeagueState, slots: Array) -> LeagueState:

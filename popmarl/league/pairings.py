@@ -77,8 +77,20 @@ def unmet(league: League, state: LeagueState) -> Pairings:
         slots = jnp.tile(newest, (room, 1)).at[:, teams].set(jnp.argwhere(missing, size=room))
         return Pairings(slots, jnp.arange(room) < missing.sum(), jnp.arange(room))
 
-    pairs = np.array(list(itertools.combinations(range(max(league.sides, 2)), 2)))
-    return collapse(map_all(between_two, pairs))
+    return collapse(map_all(between_two, _pairs_of_teams(league)))
+
+
+def unmet_table(league: League, pairs: Pairings, results: Results, games: int) -> Payoff:
+    """Of each line-up, only the two who had not met count. The others' cells have their own."""
+    in_pair = (_pairs_of_teams(league)[..., None] == np.arange(league.teams)).any(1)
+    counted = np.repeat(in_pair, len(pairs.wanted) // len(in_pair), 0)
+    return as_table(
+        league, pairs._replace(slots=jnp.where(counted, pairs.slots, RANDOM)), results, games
+    )
+
+
+def _pairs_of_teams(league: League) -> np.ndarray:
+    return np.array(list(itertools.combinations(range(max(league.sides, 2)), 2)))
 
 
 def panel(league: League, state: LeagueState, due: Array, key: Array) -> Pairings:

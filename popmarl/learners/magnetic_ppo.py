@@ -106,6 +106,8 @@ class MagneticPPO(PPO):
     is in a run of under 1,400 updates.
     """
 
+    optimizer_fields = ("optimizer_state", "errors", "updates")  # a new run counts its own
+
     def init(self, team: Team, key: Array) -> Any:
         state = super().init(team, key)
         return State(*state, state.weights.params["actor"], jnp.float32(0), jnp.float32(0))

@@ -34,5 +34,8 @@ def learning_rate(schedule: Schedule, hyper: Hyperparameters, clock: Clock) -> A
 
 
 def epsilon(steps: int, hyper: Hyperparameters, clock: Clock) -> Array:
-    """The share of random actions, which falls from 1 to the member's last over so many steps."""
+    """The share of random actions, which falls from 1 to the member's last over so many steps.
+
+    Those are the run's steps, so a best response that starts afresh goes on with the same share.
+    """
     return jnp.asarray(optax.linear_schedule(1, hyper["final_epsilon"], float(steps))(clock.steps))

@@ -133,9 +133,11 @@ class VDN(PQN):
             last=steps.last[..., 0],
             valid=steps.valid[..., 0],
         )
-        # A time limit may fall while nobody is on turn. Then all who are left count.
-        active = steps.next_observation.active
-        active = jnp.where(active.any(-1, keepdims=True), active, steps.discount > 0)
+        # A time limit may fall while nobody is on turn. Those who acted last then stand in, since
+        # their utilities add up to the team's value. If they are out, all who are left do.
+        active, left = steps.next_observation.active, steps.discount > 0
+        for stand_ins in (steps.observation.active & left, left):
+            active = jnp.where(active.any(-1, keepdims=True), active, stand_ins)
         after = steps.next_observation._replace(active=active)
 
         known = self.best_values(team, params, steps)

@@ -36,7 +36,7 @@ from popmarl.envs.protocol import Env
 from popmarl.players.members import lineup_of
 from popmarl.players.saved_run import SavedRun, several_seeds
 from popmarl.policies.exported import open_policy
-from popmarl.policies.policy import Lineup, Policy, baseline_lineup, fits_view, misfit
+from popmarl.policies.policy import Lineup, Policy, baseline_lineup, fits_view, misfit, of_one_size
 from popmarl.spaces.teams import Team
 from popmarl.storage import player_names, policy_file
 from popmarl.storage.folder import Folder
@@ -63,7 +63,7 @@ class Players:
 
     def of(self, team: str) -> Sequence[Policy]:
         named = [run.policy(team, self.member) for run in self.runs if self.member]
-        return named or self._lineup[team]
+        return of_one_size(named) or self._lineup[team]
 
     def one_of(self, team: str) -> Policy:
         """Where several members were named, their result."""

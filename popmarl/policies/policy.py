@@ -230,6 +230,14 @@ def mixed(weighted: Sequence[tuple[Policy, float]], size: int = 0) -> Policy:
     return Policy(first.team, player, params, about | {"mixture": len(weights)}, name)
 
 
+def of_one_size(policies: Sequence[Policy]) -> list[Policy]:
+    """Mixtures get room for as many parts as the largest has, so that they share a player."""
+    sizes = {x._player.size for x in policies if isinstance(x._player, Mixture)}
+    if len(sizes) < 2:
+        return list(policies)
+    return [replace(mixed([(x, 1.0)], max(sizes)), name=x.name) for x in policies]
+
+
 def greedily(policy: Policy) -> Policy:
     """For a match in which only this team takes its best action."""
     return replace(policy, _greedy=True)

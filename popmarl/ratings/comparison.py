@@ -9,6 +9,7 @@ For each pair of methods, the win rate is that of one method's members against t
 over playing as either team.
 
 - Exploiters are left out of this win rate.
+- With more than two teams, the first run of each method takes its turn at playing the further ones.
 - A league whose result is a mixture plays as that, and it is listed as one more player,
   `DIR:TEAM/mixture`.
 - A run that has no checkpoint, or has diverged, is named in a warning and left out.

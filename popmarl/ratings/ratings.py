@@ -138,8 +138,22 @@ def league(
     if solved:
         result = {**result, **solved.ratings(mixture, _members(sides))}
     if len(runs) > 1:
-        names, scores = [str(run.path) for run in runs], _between_runs(tables, sides, len(runs))
-        result["comparisons"] = comparison.compare(names, comparison.methods(runs), scores)
+        names, methods = [str(run.path) for run in runs], comparison.methods(runs)
+
+        def beside(run: int) -> np.ndarray:
+            """With that run in the further seats, which a team's first player takes."""
+            kept = [
+                sorted((x for x in side if x.compared), key=lambda x: x.run != run)
+                for side in sides
+            ]
+            seated = [[search(x.policy) for x in side] for side in kept]
+            rates = Contest(env, seated, symmetric, given.episodes, given.seed).win_rates
+            return _between_runs(rates, kept, len(runs))
+
+        scores = _between_runs(tables, sides, len(runs))
+        if len(teams) > 2 and len(methods) > 1:
+            scores = np.mean([beside(own[0]) for own in methods], 0)
+        result["comparisons"] = comparison.compare(names, methods, scores)
         if solved:
             own = ([[x.run == run for x in side] for side in sides] for run in range(len(runs)))
             alone = map(solved.nash_conv, map(contest.mixture, own))

@@ -61,10 +61,9 @@ def of_finals(finals: Sequence[Finals]) -> str:
     first, capped = finals[0], sum(x.capped for x in finals)
     said = (
         f"A member's final score is its mean {first.measure} in "
-        f"{counted([first.episodes], 'fresh episode')}, as popmarl eval gives it, after "
-        f"{counted([x.steps for x in finals], 'step')}."
+        f"{counted([first.episodes], 'fresh episode')}, as popmarl eval gives it for its run, "
+        f"after {counted([x.steps for x in finals], 'step')}."
     )
-    said += " It is the mean over all seats." * (first.seats > 1)
     return said + f" {capped:,} episodes were stopped at the cap on steps." * bool(capped)
 
 

@@ -20,14 +20,18 @@ A comparison's final scores are in `final-scores-TEAM.csv`, with a row for each 
 games, the game's name comes first. It has these columns:
 
 - `group`, `team`, `measure`: whose score it is, and whether `return` or `return against random`.
+  Where one population plays every seat, the latter is `return against random over all seats`.
 - `steps`, `most_steps`: the fewest and the most steps that the group's seeds have taken.
 - `value`: the IQM over seeds. `low`, `high`, `band`, `seeds`, `members` and `diverged` are as
   above.
 - `mean`, `std`: the mean and the sample standard deviation over seeds, which divides by n − 1.
 - `seed 1` and so on: each seed's score, which is the mean over its members, or its mixture's.
 
-A single run's final scores are in `members-TEAM.csv`, with a row for each `member`, under `return`
-or `return against random`.
+`final-statistics-TEAM.csv` has the game's statistics in the same episodes, with a row for each
+`statistic` and `group`. Its other columns are `team`, `mean`, `std`, `seeds`, `seed 1` and so on.
+
+A single run's final scores are in `members-TEAM.csv`, with a row for each `member`, in a column
+that has the name of the measure.
 
 A cell is empty where nothing was measured. A curve has at most 400 points, and `metrics.jsonl` has
 them all. Text that a spreadsheet would take for a formula, such as a name that starts with `=`,

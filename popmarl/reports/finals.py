@@ -4,27 +4,34 @@ Returns in training would not do. They include exploration, and opponents that h
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from popmarl.envs.protocol import game_type_of
 from popmarl.matches import scores
+from popmarl.matches.results import TeamScore
 from popmarl.players.members import lineup_of
 from popmarl.players.saved_run import SavedRun
-from popmarl.policies.policy import baseline_lineup
+from popmarl.policies.policy import Lineup, baseline_lineup
+
+
+class Earned(NamedTuple):
+    """By one population, as means over the seats that it plays."""
+
+    scores: np.ndarray  # [member], and NaN for one that has diverged
+    stats: Mapping[str, float]  # the game's, over all but the exploiters
 
 
 class Finals(NamedTuple):
-    measure: str  # "return", or "return against random"
+    measure: str  # such as "return", or "return against random"
     steps: int  # that the members had taken
     episodes: int  # of each member
     capped: int  # episodes that were stopped at the cap on steps
-    scores: dict[str, np.ndarray]  # by population: [member], and NaN for one that has diverged
-    seats: int = 1  # that one population plays, and over which its scores are the mean
-    of_mixture: Callable[[str], float] | None = None
-    """A population's score, if its result is a mixture. Finding that takes a round robin."""
+    of_members: dict[str, Earned]  # by population
+    of_mixture: Callable[[str], Earned] | None = None
+    """If that is the run's result. Finding it takes a round robin, so it waits until asked for."""
 
 
 def finals_of(run: SavedRun, episodes: int) -> Finals:
@@ -38,19 +45,23 @@ def finals_of(run: SavedRun, episodes: int) -> Finals:
         seats.setdefault(plan.population_of[team], []).append(team)
 
     @functools.cache
-    def of_mixture(population: str) -> float:
-        mixtures = {team: [run.policy(team)] for team in seats[population]}
+    def of_mixture(population: str) -> Earned:
+        mixtures: Lineup = {team: [run.policy(team)] for team in seats[population]}
         teams = scores.score(env, mixtures, against or lineup, episodes, 0)["teams"]
-        return float(np.mean([own["return_mean"] for own in teams.values()]))
+        return _over_seats(list(teams.values()))
 
     found = scores.score(env, lineup, against, episodes, 0)
-    members = {team: np.array(own["members"], float) for team, own in found["teams"].items()}
+    measure = "return against random" if against else "return"
     return Finals(
-        measure="return against random" if against else "return",
+        measure=measure + " over all seats" * (len(seats) < len(lineup) and bool(against)),
         steps=run.steps,
         episodes=episodes,
         capped=found["capped"],
-        scores={name: np.mean([members[x] for x in own], 0) for name, own in seats.items()},
-        seats=max(map(len, seats.values())),
+        of_members={x: _over_seats([found["teams"][y] for y in own]) for x, own in seats.items()},
         of_mixture=of_mixture if plan.league.result_is_mixture else None,
     )
+
+
+def _over_seats(teams: Sequence[TeamScore]) -> Earned:
+    stats = {name: float(np.mean([x["stats"][name] for x in teams])) for name in teams[0]["stats"]}
+    return Earned(np.array([x["members"] for x in teams], float).mean(0), stats)

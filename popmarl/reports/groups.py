@@ -11,7 +11,8 @@ table lists every difference. Groups whose names would be equal also get their f
 
 - Each seed's final score is the mean over its members, or that of its mixture where that is its
   result. A group has the interquartile mean of those, and their mean and standard deviation. If its
-  seeds have taken different numbers of steps, the report gives their range.
+  seeds have taken different numbers of steps, the report gives their range. The game's
+  statistics in the same episodes, such as a win rate, get their mean and standard deviation too.
 - Each point of a curve rests on the seeds that have logged a value there. Nothing is interpolated.
 - A seed that is missing or can't be read is left out. One that has diverged, or has no sound
   checkpoint, counts only in the curves. The top of the page names both kinds.
@@ -142,15 +143,33 @@ def _finals(team: str, measure: str, found: Sequence[tuple[Group, Samples]]) -> 
         row |= {"steps": min(steps), "most_steps": max(steps)} | charts.numbers(summary, 0, False)
         seeds = [logs.settings["seed"] for logs in group.runs]
         each = [x for x in zip(seeds, summary.singles[0], strict=True) if np.isfinite(x[1])]
-        scores = [score for _, score in each]
-        row["mean"] = np.mean(scores) if scores else np.nan
-        row["std"] = np.std(scores, ddof=1) if len(scores) > 1 else np.nan
+        row |= _mean_and_std([score for _, score in each])
         rows.append(row | {"colour": group.colour, "each": each})
         sheet.append(row | dict(zip(group.seeds, summary.singles[0], strict=True)))
     caption = captions.of_finals([x.finals for group, _ in found for x in group.runs if x.finals])
     caption += captions.of_mixtures([x.label for x, own in found if own.has_mixtures])
     caption += " " + _caption(summaries, "Low to high", team, found)
-    return {"team": team, "measure": measure, "rows": rows, "sheet": sheet, "caption": caption}
+    table = {"team": team, "measure": measure, "rows": rows, "sheet": sheet, "caption": caption}
+    return table | {"stats": _final_stats(team, found)}
+
+
+def _final_stats(team: str, found: Sequence[tuple[Group, Samples]]) -> list[Context]:
+    """A row for each statistic and group, in that order."""
+    stats = [(group, samples.final_stats) for group, samples in found]
+    rows = []
+    for name in dict.fromkeys(name for _, seeds in stats for own in seeds for name in own):
+        for group, seeds in stats:
+            values = [own.get(name, np.nan) for own in seeds]
+            known = list(filter(np.isfinite, values))
+            row: Context = {"statistic": name, "group": group.label, "team": team}
+            row |= _mean_and_std(known) | {"seeds": len(known)}
+            rows.append(row | dict(zip(group.seeds, values, strict=True)))
+    return rows
+
+
+def _mean_and_std(values: Sequence[float]) -> Context:
+    std = np.std(values, ddof=1) if len(values) > 1 else np.nan
+    return {"mean": np.mean(values) if values else np.nan, "std": std}
 
 
 def _caption(

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from popmarl.envs.protocol import Env, game_type_of
+from popmarl.envs.protocol import game_type_of
 from popmarl.matches import round_robin
 from popmarl.players.members import lineup_of, snapshots_of
 from popmarl.players.saved_run import SavedRun
-from popmarl.policies.policy import Policy, is_finite
+from popmarl.policies.policy import Policy, is_finite, standing
 from popmarl.ratings import cross_play
 from popmarl.reports import charts
 
@@ -36,7 +36,7 @@ def heat_maps(run: SavedRun) -> list[HeatMap]:
     if len(env.teams) == 1:
         return []
     players = {team.name: _some_players(run, team.name) for team in env.teams}
-    return [x for other in range(1, len(players)) for x in _against(env, players, other)]
+    return [x for other in range(1, len(players)) for x in _against(run, players, other)]
 
 
 def episodes_for(players: int) -> int:
@@ -60,13 +60,17 @@ def _cross_play(run: SavedRun) -> HeatMap:
     return _drawn(*words, sides_named, names, names, table, episodes, teams, "partner")
 
 
-def _against(env: Env, players: Mapping[str, Mapping[str, Policy]], other: int) -> list[HeatMap]:
-    teams = [list(players)[side] for side in (0, other)]
-    # A further team is played by its last player, which is a member.
-    sides = [[*own.values()][0 if team in teams else -1 :] for team, own in players.items()]
+def _against(
+    run: SavedRun, players: Mapping[str, Mapping[str, Policy]], other: int
+) -> list[HeatMap]:
+    env, teams = run.plan.env, [list(players)[side] for side in (0, other)]
+    further = standing({team: x for team, x in lineup_of(run).items() if team not in teams})
+    sides = [
+        further[team][:1] if team in further else [*own.values()] for team, own in players.items()
+    ]
     table = round_robin.play(env, sides, (0, other), _EPISODES, seed=0)
     games = "{} (rows) against {} (columns), in {} fresh episodes each. ".format(*teams, _EPISODES)
-    games += _ORDER + " A member plays for each further team." * (len(players) > 2)
+    games += _ORDER + " Each further team is played by its first member." * (len(players) > 2)
     rows, columns = (list(players[team]) for team in teams)
     if game_type_of(env) == "competitive":
         words = (

@@ -57,7 +57,7 @@ def report(
         lstrip_blocks=True,
     )
     pages.filters |= {"figure": _figure, "commas": "{:,}".format, "percent": "{:.0%}".format}
-    pages.filters["column"] = sheets.column_for
+    pages.filters |= {"column": sheets.column_for, "spread": lambda x: _figure(float(f"{x:.2g}"))}
     content = _content(grouped)
     with waiting.task("drawing figures") as task:
         text = pages.get_template("page.html").render(

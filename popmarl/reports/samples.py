@@ -3,12 +3,13 @@
 Only what was measured counts. A member that has diverged is left out from then on, and is counted.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from popmarl.reports import captions
 from popmarl.reports.estimates import Summary, mean_of_known, of_members, of_seeds
+from popmarl.reports.finals import Earned, Finals
 from popmarl.reports.run_logs import RunLogs
 
 MAX_POINTS = 400  # on a line
@@ -54,7 +55,7 @@ class Samples:
         found = np.full(self.diverged.shape, np.nan)
         for place, logs in enumerate(self._runs):
             if logs.finals:
-                found[place] = logs.finals.scores[self._team]
+                found[place] = logs.finals.of_members[self._team].scores
         return np.where(self.diverged, np.nan, found)
 
     @property
@@ -76,8 +77,18 @@ class Samples:
         values = np.where(self.everyone, self.finals, np.nan)
         for own, logs in zip(values, self._runs, strict=True):
             if logs.finals and logs.finals.of_mixture and np.isfinite(own).any():
-                own[np.isfinite(own)] = logs.finals.of_mixture(self._team)
+                own[np.isfinite(own)] = logs.finals.of_mixture(self._team).scores
         return self._summary(values[None], (self.everyone & self.diverged)[None])
+
+    @property
+    def final_stats(self) -> list[Mapping[str, float]]:
+        """The game's statistics in the episodes behind each seed's score, if it has one."""
+
+        def of(finals: Finals) -> Earned:
+            return (finals.of_mixture or finals.of_members.__getitem__)(self._team)
+
+        scored = zip(self._runs, np.isfinite(self.by_seed.singles[0]), strict=True)
+        return [of(logs.finals).stats if logs.finals and has else {} for logs, has in scored]
 
     def at_end(self, cells: Sequence[np.ndarray]) -> Summary:
         """The final scores, with a point for each choice of members."""

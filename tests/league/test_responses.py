@@ -1,6 +1,7 @@
 """Twins, PSRO, and the mixtures that are chosen against responses."""
 
 import functools
+import itertools
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +11,10 @@ from scipy import optimize
 
 from popmarl import UserError, make_env
 from popmarl.envs.games import least_exploitable
+from popmarl.league import pairings
 from popmarl.league.league import League
+from popmarl.league.matchmaking import Nash
+from popmarl.league.pairings import Results
 from popmarl.league.psro import Psro
 from popmarl.league.table import Payoff
 from popmarl.league.twins import Twins
@@ -79,6 +83,27 @@ def test_the_main_members_snapshots_do_not_crowd_out_the_exploiters_newest():
     assert (snapshots.member[snapshots.reset] == 2).all()
     archive = rounds.pools(state)[0]
     assert {60, 80} <= set(archive.born[archive.owner == 2].tolist())
+
+
+def test_nor_do_old_exploiters_crowd_out_any_main_members_recent_snapshots():
+    """The default sizes, in a run that outlasts twenty exploiters."""
+    twins = Twins(exploiter_rounds=10)
+    league = League(twins, 4, snapshots=32, snapshot_rounds=22, groups=1, decay=0.9)
+    archive = rounds.pools(played(league, np.full((203, 2), 0.5))[0])[0]
+    recent = archive.owner[archive.past & (archive.born > 2 / 3 * 203)]
+    assert np.bincount(recent).tolist()[:3] == [3, 3, 3]
+
+
+def test_with_three_teams_a_cell_holds_only_games_with_the_third_teams_newest():
+    names, stacks = ("a", "b", "c"), ((0,), (1,), (2,))
+    league = League(Nash(), 1, 3, snapshot_rounds=1, groups=1, decay=1, names=names, stacks=stacks)
+    policies, blank = [jnp.zeros(1)] * 3, [Payoff.empty(1, league.columns)] * 3
+    state, _ = rounds.close(league, rounds.start(league, policies), policies, blank, 1)
+    pairs = pairings.unmet(league, state)
+    wins = Results(*[jnp.full(pairs.slots.shape, 1 / 3)] * 2)
+    games = pairings.unmet_table(league, pairs, wins, 5).games.reshape(3, 4, 3, 4)
+    for own, other in itertools.permutations(range(3), 2):
+        assert games[own, 1:3, other, 1:3].tolist() == [[5, 5], [5, 5]]
 
 
 def test_the_least_exploitable_mixture_is_that_of_a_linear_program():

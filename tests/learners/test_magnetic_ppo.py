@@ -7,6 +7,7 @@ from scipy import integrate, stats
 from popmarl import Box, Clock, Discrete, MultiDiscrete
 from popmarl.learners import MagneticPPO
 from popmarl.learners.protocol import is_data_parallel
+from popmarl.learners.transfer import weights_of
 from popmarl.networks.distributions import Categorical, Gaussian, MultiCategorical, even_play
 from popmarl.networks.torsos import Mlp
 from tests.learners.experience import ENVS, TEAM, TIME, experience, first_state, flat, updated
@@ -41,6 +42,11 @@ def test_the_magnet_goes_its_share_of_the_way_and_in_a_short_run_more(updates, r
     before, now = flat(first_state(LEARNER).magnet), flat(state.weights.params["actor"])
     assert np.abs(now - before).max() > 1e-3
     np.testing.assert_allclose(flat(state.magnet), 0.75 * before + 0.25 * now, atol=1e-6)
+
+
+def test_a_run_that_starts_from_another_takes_its_magnet_and_counts_its_own_updates():
+    passed_on = {name.partition(".")[0] for name in weights_of(LEARNER, first_state(LEARNER))}
+    assert passed_on & {"magnet", "updates", "errors"} == {"magnet"}
 
 
 def test_the_pulls_are_the_divergences_from_the_magnet_and_from_even_play():

@@ -65,6 +65,21 @@ def test_the_target_is_the_teams_lambda_return_over_the_best_joint_action(learne
     np.testing.assert_allclose(batch.target[batch.valid], expected[batch.valid], atol=1e-4)
 
 
+def test_when_time_runs_out_off_turn_only_those_who_acted_last_stand_for_the_team():
+    """If teammates take turns, one utility is the team's whole value, and two would double it."""
+    learner = VDN(**SIZES)
+    steps, state = experience(learner, 5), first_state(learner)
+    steps = steps._replace(last=jnp.ones_like(steps.last), discount=jnp.ones_like(steps.discount))
+
+    def targets(active):
+        after = steps._replace(next_observation=steps.next_observation._replace(active=active))
+        batch = learner.prepare(TEAM, state, after, hyper_of(learner))
+        return batch.target[batch.valid]
+
+    acted = steps.observation.active
+    np.testing.assert_allclose(targets(jnp.zeros_like(acted)), targets(acted), atol=1e-6)
+
+
 class Peeking(VDN):
     def extra_reward(self, team, networks, steps, hyper):
         return steps.observation.view[..., 0]

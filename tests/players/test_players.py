@@ -3,6 +3,7 @@
 import json
 import shutil
 from dataclasses import dataclass, replace
+from types import SimpleNamespace
 
 import jax
 import numpy as np
@@ -15,9 +16,11 @@ import popmarl
 from popmarl import Box, Discrete, Team, UserError, configure, make_env, train
 from popmarl.arrays.trees import take
 from popmarl.config.plan import make_plan
+from popmarl.matches import scores
 from popmarl.matches.contest import Contest
-from popmarl.players.who import Finder, outline
+from popmarl.players.who import Finder, Players, outline
 from popmarl.policies.policy import Policy, parts_of
+from popmarl.ratings.ratings import league as rated
 from popmarl.runner.pool import frozen_policies
 from popmarl.runner.warm_start import initial_weights
 from popmarl.storage import player_names
@@ -180,6 +183,35 @@ def test_a_folder_of_seeds_stands_for_the_members_of_its_sound_runs(tmp_path):
     assert scored["teams"]["player"]["members"] == expected
     with pytest.warns(UserWarning, match="seed-1"), pytest.raises(UserError, match=r"as .*seed-2"):
         popmarl.load_policy(tmp_path, trust=True)
+
+
+def test_seeds_whose_mixtures_differ_in_size_play_as_one_lineup():
+    def seed_with(*weights):
+        return SimpleNamespace(policy=lambda team, member: habits(Pick.teams[0], weights))
+
+    side = Players("seeds", {}, [seed_with(0, 1), seed_with(1, 1, 8)], "result").of("player")
+    scored = scores.score(make_env(Pick), {"player": side}, None, 1024, seed=0)
+    assert scored["teams"]["player"]["members"] == pytest.approx([1, 1.7], abs=0.1)
+
+
+class Together(Duel):
+    game_type = "cooperative"
+
+
+def test_teams_of_different_seeds_are_not_scored_as_if_they_had_trained_together(tmp_path):
+    train(configure(env=Together, seed=[1, 2], **QUICK), tmp_path)
+    with pytest.raises(UserError, match=r"never trained together. Name one seed, such as .*seed-1"):
+        popmarl.evaluate(tmp_path, trust=True)
+
+
+def test_with_three_teams_two_methods_compare_the_same_in_either_order(tmp_path):
+    settings = QUICK | {"env": {"name": "games/kuhn_poker", "players": 3}, "population": 1}
+    settings["league"] = {"panel_every": 0}
+    configs = (configure(**settings, seed=n, **{"log.label": str(n)}) for n in (1, 2))
+    runs = [train(config, tmp_path / str(config.seed)) for config in configs]
+    (one,), (other,) = (rated(*x, snapshots=0)["comparisons"] for x in (runs, runs[::-1]))
+    assert abs(one["win_rate"] - 0.5) > 1e-3
+    assert one["win_rate"] + other["win_rate"] == pytest.approx(1, abs=1e-6)
 
 
 def test_only_a_competitive_game_has_a_mixture():

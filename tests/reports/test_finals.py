@@ -67,7 +67,7 @@ def test_a_run_that_cannot_play_has_no_final_scores(runs, tmp_path):
 def test_rivals_are_scored_against_random_players_to_the_digit_of_eval(duel_run):
     finals = RunLogs(duel_run, trust=False, episodes=8).finals
     expected = duel_run.evaluate(against="random", episodes=8)["teams"]
-    assert {team: x.tolist() for team, x in finals.scores.items()} == {
+    assert {team: x.scores.tolist() for team, x in finals.of_members.items()} == {
         team: x["members"] for team, x in expected.items()
     }
 
@@ -88,7 +88,10 @@ class HeadStart(Pick):
         return Step(lead[0], {"first": lead + 50, "second": -lead - 50}, True, False)
 
     def outcome(self, state):
-        return jnp.sign(state)
+        return (jnp.sign(state) + 1) / 2
+
+    def statistics(self, state):
+        return {"margin": jnp.abs(state)}
 
 
 def test_one_population_is_scored_in_every_seat_and_a_seed_by_its_mixture(tmp_path):
@@ -99,12 +102,17 @@ def test_one_population_is_scored_in_every_seat_and_a_seed_by_its_mixture(tmp_pa
     page = popmarl.report(*runs, out=tmp_path / "a.html", csv=tmp_path / "csv")
     sheets = read_sheets(tmp_path / "csv")
     leads = np.array([[int(x.policy(member=n).params) - 10 for n in range(3)] for x in runs])
-    members = [float(x["return against random"]) for x in sheets["first-run-members-first"]]
+    measure = "return against random over all seats"
+    members = [float(x[measure]) for x in sheets["first-run-members-first"]]
     assert members == pytest.approx(sorted(leads[0], reverse=True), abs=1)
     (row,) = sheets["final-scores-first"]
     assert (leads.max(1) - leads.mean(1)).max() > 3
     assert [float(row[f"seed {n}"]) for n in (1, 2)] == pytest.approx(leads.max(1), abs=1)
     assert "that of its result, the mixture" in page.read_text("utf-8")
+    margins = np.abs(leads.max(1)[:, None] - np.arange(-10, 11)).mean(1)
+    (row,) = (x for x in sheets["final-statistics-first"] if x["statistic"] == "margin")
+    found = [float(row[x]) for x in ("seed 1", "seed 2", "mean")]
+    assert found == pytest.approx([*margins, margins.mean()], abs=0.4)
 
 
 def test_a_lone_team_has_no_exploiters_whatever_its_matchmaker(tmp_path):

@@ -31,7 +31,8 @@ _FROM_SUITES = weakref.WeakKeyDictionary[Any, str]()  # the names of other libra
 
 STORED = "<stored>"
 """A key in the table of a user's code, if popmarl wrote that table. Then what the table lacks has
-its constructor's default, as it had then. The value says whether to record those too."""
+its constructor's default, as it had then. The value is true for a new run, which records those
+too, and false for the stored one."""
 _MASKS = "mask_entities"
 
 
@@ -113,7 +114,7 @@ def build(kind: Kind, table: Table, key: str) -> Component:
         return Component(name, options, kind.selector, named, made)
 
     factory = factory_of(kind, named, key)
-    made, recorded = _of_code(kind, factory, options, stored is not None, key)
+    made, recorded = _of_code(kind, factory, options, stored, key)
     listed = {x: value for x, value in recorded.items() if x in options or stored is not False}
     made = _checked(kind, made, f"{key}: {name}")
     given = {x: value for x, value in recorded.items() if x in options or stored is not None}
@@ -150,49 +151,47 @@ def _extends(kind: Kind, its_class: type) -> bool:
     return kind not in PARTS.values() and base_class(its_class) in kind.built_in.values()
 
 
-def _of_code(kind: Kind, code: Any, options: Table, is_stored: bool, key: str) -> tuple[Any, Table]:
+def _of_code(
+    kind: Kind, code: Any, options: Table, stored: bool | None, key: str
+) -> tuple[Any, Table]:
     """What a user's object, subclass or factory gives, and its settings.
 
-    If that is one of our learners, they include `mask_entities`, even where the code doesn't take
-    it. A stored table that lacks it is of format 1 or 2, which masked nothing.
+    An older run's learner has `mask_entities=false`, whether or not its code takes that.
     """
-    is_object, own = label(code).startswith("<"), dict(options)
-    is_subclass = inspect.isclass(code) and _extends(kind, code)
-    if kind is LEARNERS and isinstance(own.get(_MASKS), bool):
+    is_object, is_subclass = (
+        label(code).startswith("<"),
+        inspect.isclass(code) and _extends(kind, code),
+    )
+    if kind is LEARNERS and options.get(_MASKS) is False:
         taken = () if is_object else inspect.signature(code).parameters
         if _MASKS not in (subclasses.parameters_of(code) if is_subclass else taken):
-            del own[_MASKS]
+            rest = {name: value for name, value in options.items() if name != _MASKS}
+            made, recorded = _of_code(kind, code, rest, stored, key)
+            if isinstance(made, Extensible) and made.mask_entities:
+                object.__setattr__(made := copy.copy(made), _MASKS, False)
+            return made, recorded | {_MASKS: False}
     if is_object:
-        made, recorded = code, _of_object(kind, code, own, key)
-    elif is_subclass:
-        made, recorded = _of_subclass(kind, code, own, is_stored, key)
-    else:
-        parts = _parts(code, own, key)
-        recorded, passed = for_factory(code, own, key)
-        made = _call(code, _arguments(kind, passed, key) | _built(parts), key)
-        recorded |= parts
-    if isinstance(made, Extensible) and _MASKS not in own:
-        recorded[_MASKS] = options.get(_MASKS, made.mask_entities and not is_stored)
-        if recorded[_MASKS] != made.mask_entities:
-            object.__setattr__(made := copy.copy(made), _MASKS, recorded[_MASKS])
-    elif own.keys() != options.keys():
-        raise unknown("setting", f"{key}.{_MASKS}", ())
-    return made, recorded
+        return code, _of_object(kind, code, options, key)
+    if is_subclass:
+        return _of_subclass(kind, code, options, stored, key)
+    parts = _parts(code, options, key)
+    recorded, passed = for_factory(code, options, key)
+    return _call(code, _arguments(kind, passed, key) | _built(parts), key), recorded | parts
 
 
 def _of_subclass(
-    kind: Kind, factory: type, options: Table, is_stored: bool, key: str
+    kind: Kind, factory: type, options: Table, stored: bool | None, key: str
 ) -> tuple[Any, Table]:
     """The object, and all of its settings."""
     defaults = subclasses.parameters_of(factory)
-    unless_set = subclasses.attributes_of(factory)
-    if is_stored:
-        unless_set = subclasses.not_stored(factory, base_class(factory) or factory, options)
+    base, unless_set = base_class(factory) or factory, subclasses.attributes_of(factory)
+    if stored is not None and subclasses.lists_all(options, factory, base):
+        unless_set = {x: y for x, y in unless_set.items() if not subclasses.is_storable(y)}
+    elif stored is not None:  # by format 1 or 2, which took no class attribute for a default
+        unless_set = {} if stored else subclasses.former_defaults(factory, base)
     parts = _parts(types.SimpleNamespace(**defaults | unless_set), options, key)
     given = unless_set | _arguments(kind, options, key) | _built(parts)
-    recorded, passed = for_factory(
-        factory, subclasses.checked(factory, base_class(factory) or factory, given, key), key
-    )
+    recorded, passed = for_factory(factory, subclasses.checked(factory, base, given, key), key)
     # A constructor with `**options` may pass a default on itself, and a stored tuple is a list.
     changed = {x: y for x, y in passed.items() if not subclasses.same(y, defaults.get(x, passed))}
     made = _call(factory, changed, key)

@@ -22,7 +22,7 @@ from popmarl.core.errors import UserError
 from popmarl.core.field_types import Table
 from popmarl.curricula.curriculum import Learnability, Plr
 
-_FORMER_DEFAULTS: dict[type, Table] = {  # of formats 1 and 2
+_FORMER_DEFAULTS: dict[type, Table] = {
     Learnability: {"levels": 1024},
     Plr: {"temperature": 0.3},
 }
@@ -58,19 +58,16 @@ def attributes_of(kind: Any) -> Table:
     }
 
 
-def not_stored(kind: type, base: type, stored: Table) -> Table:
-    """The values of a run whose `stored` table lacks them, where the constructor's are others.
+def lists_all(stored: Table, kind: type, base: type) -> bool:
+    """Format 3 stores every setting that TOML can hold, and older ones only those given."""
+    defaults = parameters_of(kind) | attributes_of(kind)
+    return all(x in stored for x in parameters_of(base) if is_storable(defaults.get(x)))
 
-    Format 3 stores all that TOML can hold. Formats 1 and 2 stored only the options that were given,
-    and took no class attribute for a default.
-    """
-    taken, attributes = parameters_of(kind), attributes_of(kind)
-    storable = {x for x in parameters_of(base) if is_storable((taken | attributes).get(x))}
-    if storable <= stored.keys():
-        return {x: value for x, value in attributes.items() if not is_storable(value)}
-    as_the_base = inherited(kind, base) | attributes.keys()
-    former = (own for parent, own in _FORMER_DEFAULTS.items() if issubclass(kind, parent))
-    return {x: value for own in former for x, value in own.items() if x in as_the_base}
+
+def former_defaults(kind: type, base: type) -> Table:
+    """Those that the class had from its base in formats 1 and 2, and that have changed since."""
+    from_the_base = inherited(kind, base) | attributes_of(kind).keys()
+    return {x: y for x, y in _FORMER_DEFAULTS.get(base, {}).items() if x in from_the_base}
 
 
 def inherited(kind: type, parent: type) -> set[str]:

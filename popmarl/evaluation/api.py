@@ -1,6 +1,6 @@
 """`evaluate`, `rollout` and `watch`: games between policies that have stopped learning."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypedDict, TypeVar, Unpack, overload
@@ -25,7 +25,7 @@ from popmarl.matches.table import Columns, table_of
 from popmarl.matches.worst_levels import worst_returns
 from popmarl.players.saved_run import SavedRun
 from popmarl.players.seating import seating
-from popmarl.players.who import Finder, PlayerSpec
+from popmarl.players.who import Finder, Players, PlayerSpec
 from popmarl.policies import exported
 from popmarl.policies.policy import Lineup, Policy, matchups, standing
 from popmarl.policies.search import Search
@@ -235,7 +235,7 @@ def _participants(target: Any, given: Options) -> tuple[Env, Seating, SavedRun |
     scored = find(own if given.policy is None else given.policy, env)
     search = Search(env, given.simulations)
     if isinstance(given, ScoreOptions) and given.against is given.partner is None:
-        _refuse_strangers(env, scored.runs)
+        _refuse_strangers(env, scored)
 
     def lineup(named: PlayerSpec | None) -> Lineup:
         found = scored if named is given.policy else find(own if named is None else named, env)
@@ -247,9 +247,11 @@ def _participants(target: Any, given: Options) -> tuple[Env, Seating, SavedRun |
     return env, seated, None if scored.member else scored.run, search
 
 
-def _refuse_strangers(env: Env, runs: Sequence[SavedRun]) -> None:
+def _refuse_strangers(env: Env, scored: Players) -> None:
     """Each member meets all of the other team's, so most of these games would be cross-play."""
-    if len(runs) > 1 and len(env.teams) > 1 and game_type_of(env) == "cooperative":
+    if len(runs := scored.runs) < 2 or game_type_of(env) != "cooperative":
+        return
+    if sum(map(runs[0].plan.learns, scored.teams)) > 1:
         raise UserError(
             f"The teams of different seeds in {runs[0].path.parent} never trained together. Name "
             f"one seed, such as {runs[0].path}, or use `popmarl report` or `popmarl league`."

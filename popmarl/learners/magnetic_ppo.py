@@ -56,8 +56,8 @@ class State(NamedTuple):
     moments: dict[str, PyTree]
     earned: Array
     magnet: PyTree  # the parameters of ρ
-    errors: Array  # the sum of each update's value loss, which is about its mean of A²
-    updates: Array  # in that sum
+    run_errors: Array  # the sum of each update's value loss, which is about its mean of A²
+    run_updates: Array  # in that sum
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class MagneticPPO(PPO):
     is in a run of under 1,400 updates.
     """
 
-    optimizer_fields = ("optimizer_state", "errors", "updates")  # a new run counts its own
+    optimizer_fields = ("optimizer_state", "run_errors", "run_updates")  # a new run counts its own
 
     def init(self, team: Team, key: Array) -> Any:
         state = super().init(team, key)
@@ -130,7 +130,7 @@ class MagneticPPO(PPO):
 
     def scaled_advantages(self, state: Any, advantage: Array, valid: Array) -> Array:
         _, mean, variance = moments_of(advantage, valid)
-        usual = (state.errors + variance) / (state.updates + 1)
+        usual = (state.run_errors + variance) / (state.run_updates + 1)
         return jnp.where(valid, (advantage - mean) / jnp.sqrt(usual + _TINY), 0.0)
 
     def update(
@@ -147,11 +147,11 @@ class MagneticPPO(PPO):
         state, diagnostics = super().update(team, state, trajectory, hyper, clock, key)
         actor, error = state.weights.params["actor"], diagnostics["value_loss"]
         # In a short run the magnet must be quicker, or it would hold the policy near its start.
-        share_of_run = clock.progress / jnp.maximum(state.updates, 1)
+        share_of_run = clock.progress / jnp.maximum(state.run_updates, 1)
         rate = jnp.clip(share_of_run / _LONGEST_LAG, hyper["magnet_rate"], 1)
         state = state._replace(
             magnet=optax.incremental_update(actor, state.magnet, rate),
-            errors=state.errors + jnp.nan_to_num(error),  # NaN if there was nothing to learn from
-            updates=state.updates + ~jnp.isnan(error),
+            run_errors=state.run_errors + jnp.nan_to_num(error),  # NaN if there were no steps
+            run_updates=state.run_updates + ~jnp.isnan(error),
         )
         return state, diagnostics

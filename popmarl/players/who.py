@@ -61,6 +61,10 @@ class Players:
     def run(self) -> SavedRun | None:
         return self.runs[0] if len(self.runs) == 1 else None
 
+    @property
+    def teams(self) -> list[str]:
+        return list(self._lineup)
+
     def of(self, team: str) -> Sequence[Policy]:
         named = [run.policy(team, self.member) for run in self.runs if self.member]
         return of_one_size(named) or self._lineup[team]

@@ -17,7 +17,8 @@ The CSV files are UTF-8, with these columns:
 - `member 0`, `seed 1` and so on: the faint lines, which are drawn for up to 16 members or seeds.
 
 A comparison's final scores are in `final-scores-TEAM.csv`, with a row for each group. With several
-games, the game's name comes first. It has these columns:
+games, the game's name comes first. Groups with another measure get a second file, whose name ends
+in `-2`. It has these columns:
 
 - `group`, `team`, `measure`: whose score it is, and whether `return` or `return against random`.
   Where one population plays every seat, the latter is `return against random over all seats`.

@@ -12,8 +12,8 @@ no single run is shown in full.
   seeds counts for more. Its interval is from a stratified bootstrap, which resamples each game's
   seeds apart (Agarwal et al., 2021).
 - A method is left out of the ranking if it lacks a final score in some game, or if its score is of
-  another kind than the first method's: a return against random players, or a plain return. The page
-  says so.
+  another kind than the first method's: a plain return, one against random players, or one over all
+  seats. The page says so.
 """
 
 from collections.abc import Mapping, Sequence

@@ -5,7 +5,8 @@ In formats 1 and 2:
 - `partners.draw` is a word, which is read as the matchmaker of that name.
 - `pqn` gets `normalise_views=false`, and the run gets `log.test_every=0`.
 - `learner.mask_entities` becomes `false` where the masks weren't applied: in your own game, and in
-  hide-and-seek with `normalise_views`.
+  hide-and-seek with `normalise_views` or your own learner.
+- Your subclass of `plr` keeps `temperature=0.3`, and one of `learnability` keeps `levels=1024`.
 
 Format 1 lacks more settings, which get these values:
 
@@ -70,11 +71,14 @@ def _with_masks(settings: Table) -> Table:
     settings = copy.deepcopy(settings)
     game, learners = str(_table(settings, "env").get("name")), _learners(settings)
     normalises = any(learner.get("normalise_views") for learner in learners)
-    unmasked = is_users_code(game) or (normalises and game.startswith("hide_and_seek/"))
+    may_list_entities = is_users_code(game) or game.startswith("hide_and_seek/")
+    unmasked = is_users_code(game) or (normalises and may_list_entities)
     for learner in learners:
         # A team that has the shared learner lists only what it sets itself.
         if str(learner.get("name")) in LEARNERS.built_in and "schedule" in learner:
             learner.setdefault("mask_entities", not unmasked)
+        elif is_users_code(str(learner.get("name"))) and may_list_entities:
+            learner.setdefault("mask_entities", False)  # its code may normalise
     return settings
 
 

@@ -22,7 +22,7 @@ from popmarl.learners.ppo import PPO
 from popmarl.runner.resume_settings import config_for_resume, with_overrides
 from popmarl.storage.folder import Folder
 from popmarl.storage.stored_settings import open_config
-from tests.toys import Duel
+from tests.toys import Duel, Habit
 
 HERE = "tests.config.test_defaults"
 
@@ -222,12 +222,12 @@ class Narrow(PPO):
         super().__init__(epochs=epochs)
 
 
-@pytest.mark.parametrize("learner", [Plain, Plain(), Narrow, from_a_factory])
+@pytest.mark.parametrize("learner", [Plain, Plain(), Narrow, from_a_factory, Habit])
 def test_only_a_learner_that_0_2_stored_reads_masked_rows(learner, tmp_path, monkeypatch):
     code = {"env": Duel, "learner": learner}
     config = configure(**code, steps=6_000_000, league={"snapshots": 16})
     (new := Folder(tmp_path / "new")).claim(make_plan(config), [])
-    assert open_config(new, False, code).learner.built.mask_entities
+    assert getattr(open_config(new, False, code).learner.built, "mask_entities", True)
 
     monkeypatch.setattr(popmarl, "__version__", "9")
     name = {"name": to_table(config)["learner"]["name"]}
@@ -235,8 +235,8 @@ def test_only_a_learner_that_0_2_stored_reads_masked_rows(learner, tmp_path, mon
     old.amend({"env_version": None})
     opened = open_config(old, False, code)
     for each in (opened, config_for_resume(old, config), configure(opened, seed=1)):
-        assert not each.learner.built.mask_entities
-    assert config.learner.built.mask_entities
+        assert not getattr(each.learner.built, "mask_entities", False)
+    assert getattr(config.learner.built, "mask_entities", True)
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,9 @@ def test_the_scale_of_the_rewards_changes_nothing(scale):
 
 
 def test_a_batch_of_ties_is_not_blown_up_to_the_usual_spread():
-    state = first_state(LEARNER)._replace(errors=jnp.float32(4 * 99), updates=jnp.float32(99))
+    state = first_state(LEARNER)._replace(
+        run_errors=jnp.float32(4 * 99), run_updates=jnp.float32(99)
+    )
     scaled = LEARNER.scaled_advantages(state, jnp.array([0.01, -0.01]), jnp.ones(2, bool))
     assert scaled.tolist() == pytest.approx([0.005, -0.005], rel=0.01)
 
@@ -37,7 +39,7 @@ def test_a_batch_of_ties_is_not_blown_up_to_the_usual_spread():
 @pytest.mark.parametrize(("updates", "rate"), [(10_000, 0.25), (28, 0.001)])
 def test_the_magnet_goes_its_share_of_the_way_and_in_a_short_run_more(updates, rate):
     halfway = Clock(jnp.float32(updates / 2 * TIME * ENVS), jnp.float32(0.5))
-    state = first_state(LEARNER)._replace(updates=jnp.float32(updates / 2))
+    state = first_state(LEARNER)._replace(run_updates=jnp.float32(updates / 2))
     state, _ = updated(LEARNER, experience(LEARNER, 0), TEAM, state, halfway, magnet_rate=rate)
     before, now = flat(first_state(LEARNER).magnet), flat(state.weights.params["actor"])
     assert np.abs(now - before).max() > 1e-3
@@ -46,7 +48,7 @@ def test_the_magnet_goes_its_share_of_the_way_and_in_a_short_run_more(updates, r
 
 def test_a_run_that_starts_from_another_takes_its_magnet_and_counts_its_own_updates():
     passed_on = {name.partition(".")[0] for name in weights_of(LEARNER, first_state(LEARNER))}
-    assert passed_on & {"magnet", "updates", "errors"} == {"magnet"}
+    assert passed_on & {"magnet", "run_updates", "run_errors"} == {"magnet"}
 
 
 def test_the_pulls_are_the_divergences_from_the_magnet_and_from_even_play():

@@ -190,7 +190,7 @@ def test_seeds_whose_mixtures_differ_in_size_play_as_one_lineup():
         return SimpleNamespace(policy=lambda team, member: habits(Pick.teams[0], weights))
 
     side = Players("seeds", {}, [seed_with(0, 1), seed_with(1, 1, 8)], "result").of("player")
-    scored = scores.score(make_env(Pick), {"player": side}, None, 1024, seed=0)
+    scored = scores.score(configure(env=Pick).env.built, {"player": side}, None, 1024, seed=0)
     assert scored["teams"]["player"]["members"] == pytest.approx([1, 1.7], abs=0.1)
 
 

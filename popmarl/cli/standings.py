@@ -77,10 +77,9 @@ def _players(result: Ratings) -> list[str]:
 
 
 def _mixed(result: Ratings, pairs: Sequence[PairOfTeams]) -> str:
-    said = (
-        f"{result['episodes']} fresh episodes for each pair. In a mixed game nobody wins, so there "
-        "are no win rates or ratings."
-    )
+    games = result["episodes"]
+    said = f"{games} fresh episodes for each pair." if games else "The tables are exact."
+    said += " In a mixed game nobody wins, so there are no win rates or ratings."
     tables = (
         _table(
             "Returns of {}, with {} on the rows and {} on the columns".format(team, *x["teams"]),

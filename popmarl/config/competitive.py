@@ -18,7 +18,7 @@ from dataclasses import replace
 from typing import Any
 
 from popmarl.config.components import Component, label
-from popmarl.config.defaults import game_of
+from popmarl.config.defaults import game_of, holds_solved
 from popmarl.config.derived import Derived
 from popmarl.config.layering import overlay
 from popmarl.config.plan import learners
@@ -55,7 +55,7 @@ def chooses_learner(
     sources = [found for x in starts if stored and (found := stored(str(starts[x]), x, env))]
     if sources:
         return all(source["name"] == LEARNER for source in sources)
-    is_tuned = pair_defaults(game_of(env.built) or "", "ppo") and not _is_solved(env.built)
+    is_tuned = pair_defaults(game_of(env.built) or "", "ppo") and not holds_solved(env.built)
     return game_type_of(env.built) == "competitive" and not (is_tuned or _any_frozen(teams))
 
 

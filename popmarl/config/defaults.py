@@ -27,11 +27,19 @@ from popmarl.spaces.teams import Box, Team
 
 def game_of(env: Env) -> str | None:
     """The name of the game that this one is, extends, or holds as its `env`."""
-    game = unadapted(env)
-    if name := components.base_of(game):
-        return name
+    return next(filter(None, map(components.base_of, _inwards(env))), None)
+
+
+def holds_solved(env: Env) -> bool:
+    """Whether it is a solved game, or a wrapper around one, which has that one's defaults."""
+    return any(isinstance(game, Solvable) for game in _inwards(env))
+
+
+def _inwards(env: Env) -> Iterator[Env]:
+    yield (game := unadapted(env))
     inner = getattr(game, "env", None)
-    return game_of(inner) if inner is not game and hasattr(inner, "teams") else None  # type: ignore[arg-type]
+    if inner is not game and hasattr(inner, "teams"):
+        yield from _inwards(inner)  # type: ignore[arg-type]
 
 
 def game_defaults(env: Component, learner: str | None) -> Table:
@@ -49,7 +57,7 @@ def game_defaults(env: Component, learner: str | None) -> Table:
 def _candidates(env: Component, learner: str | None) -> Iterator[Table]:
     """A variant of a learner takes what was tuned for that one, except in a solved game."""
     kind, any_game = LEARNERS.built_in.get(learner or ""), game_type_of(env.built)
-    bases = kind.__mro__[: 1 if isinstance(env.built, Solvable) else None] if kind else ()
+    bases = kind.__mro__[: 1 if holds_solved(env.built) else None] if kind else ()
     names = [components.label(x) for x in bases if components.base_class(x) is x]
     presets_game = env.preset and read_source(env.preset)["env"]["name"]
     for game, name in itertools.product((presets_game, game_of(env.built), any_game), names):

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from jax import Array
@@ -10,7 +11,7 @@ from popmarl.core.errors import UserError
 from popmarl.core.experience import Observation, PyTree
 from popmarl.core.hooks import adapted, implements, warn_of_misspelt
 from popmarl.envs.protocol import Env, Step
-from popmarl.envs.timing import Timing, timing_of
+from popmarl.envs.timing import timing_of
 
 
 class Wrapper(Env):
@@ -18,10 +19,11 @@ class Wrapper(Env):
 
     A subclass overrides `change_rewards`, `change_views`, or any hook of `Env`, such as
     `statistics`, for which `super()` has the game's. If its views have other spaces, it also sets
-    `teams`. If they have another layout, it must replace or clear the teams' `symmetries`.
+    `teams`. If they have another layout, it must replace or clear those teams' `symmetries`.
 
-    One that changes the views or the rewards must declare `perfect_information` again. One that
-    changes the views doesn't keep `board_text`.
+    One that changes the views, the rewards or `step` must declare `perfect_information` again, and
+    has no `symmetries` unless it sets `teams`. One that changes the views doesn't keep
+    `board_text`. A wrapped game is never solved, so its exploitability is not exact.
     """
 
     env: Any
@@ -52,10 +54,6 @@ class Wrapper(Env):
         """What a team sees in place of the game's own observation. `active` stays the game's."""
         return seen
 
-    @property
-    def timing(self) -> Timing:  # type: ignore[override]
-        return timing_of(self.env)
-
     def observe(self, state: PyTree) -> dict[str, Observation]:
         return {
             team: self.change_views(state, team, seen)._replace(active=seen.active)
@@ -73,9 +71,10 @@ class Wrapper(Env):
 
 
 _VIEWS = (Wrapper.change_views, Wrapper.observe)
+_RULES = (*_VIEWS, Wrapper.change_rewards, Wrapper.step)
 _OUTDATED_BY: dict[str, tuple[Callable[..., Any], ...]] = {
     # Other views may hide something, and other rewards may not add up to 0.
-    "perfect_information": (*_VIEWS, Wrapper.change_rewards),
+    "perfect_information": _RULES,
     "board_text": _VIEWS,
 }
 
@@ -89,6 +88,10 @@ class _PassedOn:
     def __get__(self, wrapper: Wrapper | None, owner: type) -> Any:
         if wrapper is None:
             return getattr(Env, self._name)
+        if self._name == "timing":
+            return timing_of(wrapper.env)
+        if self._name == "teams" and any(implements(wrapper, x) for x in _RULES):
+            return tuple(replace(team, symmetries=()) for team in wrapper.env.teams)
         outdated = any(implements(wrapper, x) for x in _OUTDATED_BY.get(self._name, ()))
         has_it = hasattr(wrapper.env, self._name) and not outdated
         return getattr(wrapper.env if has_it else super(Wrapper, wrapper), self._name)

@@ -223,7 +223,8 @@ class ExactRatings(TypedDict, total=False):
     """For each team, the strategy that its mixture plays.
 
     In a matrix game this is a list of action probabilities. In poker it maps each of OpenSpiel's
-    information-state strings to one probability for each action.
+    information-state strings to one probability for each action. Where a player forgets its own
+    moves, a string may stand for several situations, and the later ones end in ` #2` and so on.
 
     A mixture draws one policy for a whole episode. So at each state, a policy is weighted by its
     share of the mixture times its own probability of reaching that state.

@@ -1,5 +1,6 @@
 """The exact results of some policies in a solved game, and of mixtures of them."""
 
+import collections
 import functools
 from collections.abc import Sequence
 
@@ -102,5 +103,9 @@ def _strategies(env: Solvable, side: int, policies: Sequence[Policy]) -> np.ndar
 
 def _written(side: Decisions, strategy: np.ndarray) -> Strategy:
     rows = np.minimum(strategy, 1).tolist()  # rounding can pass 1, which OpenSpiel refuses
-    by_name = dict(sorted(zip(side.names, rows, strict=True)))
+    met, names = collections.Counter[str](), []
+    for name in side.names:  # a player that forgets has one name for several situations
+        met[name] += 1
+        names.append(name if met[name] == 1 else f"{name} #{met[name]}")
+    by_name = dict(sorted(zip(names, rows, strict=True)))
     return by_name[""] if list(by_name) == [""] else by_name  # as in our matrix games

@@ -148,7 +148,9 @@ def test_the_settings_of_an_object_are_recorded_as_those_of_its_base():
     assert (mine["learner"], mine["teams"]["seekers"]["learner"]["epochs"]) == (ours["learner"], 3)
 
 
-@pytest.mark.parametrize("name", ["hide_and_seek/rooms", "classic/pendulum", "pgx/tic_tac_toe"])
+@pytest.mark.parametrize(
+    "name", ["hide_and_seek/rooms", "classic/pendulum", "pgx/tic_tac_toe", "games/kuhn_poker"]
+)
 def test_a_game_keeps_its_defaults_in_a_factory_and_within_others(name):
     ours = configure(env=name)
     for env in (lambda: make_env(name), Wrapper(Holder(make_env(name)))):

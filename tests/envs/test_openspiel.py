@@ -12,6 +12,7 @@ from open_spiel.python.policy import Policy
 
 from popmarl import UserError, check_env, make_env
 from popmarl.envs.openspiel import tables
+from popmarl.matches import solved
 
 SHUFFLED = "goofspiel(num_cards=3,imp_info=True)"  # all move at once, and chance comes in between
 GAMES = ["kuhn_poker(players=3)", "liars_dice(dice_sides=2)", SHUFFLED, "sheriff(num_rounds=1)"]
@@ -159,3 +160,8 @@ def test_the_limits_are_exact(monkeypatch):
     monkeypatch.setattr(tables, "MAX_HISTORIES", 57)
     with pytest.raises(UserError, match="57 histories"):
         write()
+
+
+def test_a_player_that_forgets_has_a_written_strategy_for_every_situation():
+    side = ours("liars_dice_ir(dice_sides=3)").tree.sides[0]
+    assert len(solved._written(side, 1.0 * side.legal)) == len(side.names) > len(set(side.names))

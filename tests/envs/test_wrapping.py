@@ -86,6 +86,17 @@ def test_only_a_wrapper_that_replaces_a_rule_drops_the_games_timing():
 
     assert timing_of(Doubled(GAME)).exact_steps == 3
     assert timing_of(Doubled(Endless(GAME))) == Timing()
+    (limited := Endless(GAME)).timing = Timing(time_limit=7)
+    assert timing_of(limited).time_limit == 7
+
+
+@pytest.mark.parametrize("rule", ["step", "change_rewards", "change_views"])
+def test_a_wrapper_that_changes_a_rule_promises_a_search_nothing(rule):
+    game = popmarl.make_env("pgx/tic_tac_toe")
+    same, changed = Wrapper(game), type("Changed", (Wrapper,), {rule: lambda *_: None})(game)
+    assert (same.perfect_information, bool(same.teams[0].symmetries)) == (True, True)
+    assert (changed.perfect_information, changed.teams[0].symmetries) == (False, ())
+    assert changed.teams == tuple(game.teams)
 
 
 def test_a_wrapper_changes_rewards_views_and_statistics_but_not_who_is_active():

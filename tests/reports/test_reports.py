@@ -106,7 +106,7 @@ def test_runs_that_differ_only_in_their_seed_are_a_group(duel_run, scored_as_log
         rows = (row | {"episode_return": score + row["member"] - 1} for row in duel_run.metrics())
         (path / "metrics.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
     page = popmarl.report(*sorted(tmp_path.iterdir()), out=tmp_path / "a.html").read_text("utf-8")
-    assert "learner.epochs=1 3 0 to 100 26.5 ± 49.03 480 0:&nbsp;0, 1:&nbsp;2" in text_of(page)
+    assert "learner.epochs=1 3 0 to 100 26.5 ± 49 480 0:&nbsp;0, 1:&nbsp;2" in text_of(page)
     assert "learner.epochs=2 9 one seed 9 480" in text_of(page)
     assert "<h1>A comparison of runs in tests.toys:Duel</h1>" in page
     curves = text_of(page.split("<h3>Curves")[1].split("</figure>")[0])

@@ -13,8 +13,8 @@ def traced(function, *shapes):
 
 
 def loss(weights, x):
-    for layer in weights:
-        x = jnp.tanh(x @ layer)
+    for layer in range(len(weights)):  # iterating over an array may take all of its rows at once
+        x = jnp.tanh(x @ weights[layer])
     return x.sum()
 
 

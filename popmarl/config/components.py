@@ -158,10 +158,8 @@ def _of_code(
 
     An older run's learner has `mask_entities=false`, whether or not its code takes that.
     """
-    is_object, is_subclass = (
-        label(code).startswith("<"),
-        inspect.isclass(code) and _extends(kind, code),
-    )
+    is_object = label(code).startswith("<")
+    is_subclass = inspect.isclass(code) and _extends(kind, code)
     if kind is LEARNERS and options.get(_MASKS) is False:
         taken = () if is_object else inspect.signature(code).parameters
         if _MASKS not in (subclasses.parameters_of(code) if is_subclass else taken):

@@ -61,11 +61,8 @@ class LeagueEvaluation:
             results = self._play_all(state, pairs, play_key)
             tables = {n: pairings.as_table(league, pairs[n], results[n], games) for n in pairs}
             if "unmet" in lists:
-                after = closing.record_games(
-                    league,
-                    after,
-                    pairings.unmet_table(league, pairs["unmet"], results["unmet"], games),
-                )
+                met = pairings.unmet_table(league, pairs["unmet"], results["unmet"], games)
+                after = closing.record_games(league, after, met)
             if known and state.ladder:
                 # Only evaluation games count. In training a member explores, and is still changing.
                 played = functools.reduce(Payoff.plus, tables.values())

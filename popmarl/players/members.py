@@ -191,7 +191,12 @@ class Members:
         about = {"env": to_table(plan.env_setting), "learner": learner}
         if isinstance(player := plan.players[team], Mixture):
             about["mixture"] = player.size
-        return about | ({} if plan.env.version is None else {"env_version": plan.env.version})
+        return about | ({} if (version := self._env_version) is None else {"env_version": version})
+
+    @property
+    def _env_version(self) -> object:
+        """Of the rules that the members trained under."""
+        return self.plan.env.version
 
     @functools.cached_property
     def _scores(self) -> dict[str, list[float]]:

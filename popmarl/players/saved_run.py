@@ -31,10 +31,11 @@ class SavedRun(Members):
 
     def _about(self, team: str) -> Table:
         about = super()._about(team)
-        about.pop("env_version", None)  # today's, and the rules may have changed since it trained
-        version = self.folder.record().get("env_version")
-        rules = {} if version is None else {"env_version": version}
-        return about and {"seed": self.plan.seed} | about | rules
+        return about and {"seed": self.plan.seed} | about
+
+    @property
+    def _env_version(self) -> object:
+        return self.folder.record().get("env_version")
 
     def _forget(self) -> None:
         """Read the newest checkpoint again, when it is next needed."""

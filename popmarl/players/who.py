@@ -144,7 +144,7 @@ def load_policy(who: str | Path, /, *, trust: bool = False, **code: Any) -> Poli
     if isinstance(who, SavedRun):
         raise UserError(f"{who} is open already. Call its policy(team, member).")
     found = Finder(trust, given=code)(who, None)
-    first, *others = found._lineup
+    first, *others = found.teams
     if others and not (found.runs and found.runs[0].plan.league.symmetric):
         example = f"{who}{'/' if ':' in str(who) else ':'}{first}"
         if found.runs:

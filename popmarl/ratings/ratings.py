@@ -150,9 +150,10 @@ def league(
             rates = Contest(env, seated, symmetric, given.episodes, given.seed).win_rates
             return _between_runs(rates, kept, len(runs))
 
-        scores = _between_runs(tables, sides, len(runs))
         if len(teams) > 2 and len(methods) > 1:
             scores = np.mean([beside(own[0]) for own in methods], 0)
+        else:
+            scores = _between_runs(tables, sides, len(runs))
         result["comparisons"] = comparison.compare(names, methods, scores)
         if solved:
             own = ([[x.run == run for x in side] for side in sides] for run in range(len(runs)))

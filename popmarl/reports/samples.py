@@ -3,6 +3,7 @@
 Only what was measured counts. A member that has diverged is left out from then on, and is counted.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -71,7 +72,7 @@ class Samples:
     def has_mixtures(self) -> bool:
         return any(logs.finals and logs.finals.of_mixture for logs in self._runs)
 
-    @property
+    @functools.cached_property
     def by_seed(self) -> Summary:
         """The final scores of whole runs. Where the result is a mixture, it stands for them."""
         values = np.where(self.everyone, self.finals, np.nan)
